@@ -1,0 +1,7 @@
+add_library(shoal_common STATIC
+  file.cc
+  portable_math.cc
+  size.cc)
+target_link_libraries(shoal_common PUBLIC
+  absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::status absl::statusor absl::str_format
+  absl::strings absl::synchronization absl::time Threads::Threads PkgConfig::XXHASH)

@@ -1,0 +1,2 @@
+add_library(shoal_kernels INTERFACE)
+target_link_libraries(shoal_kernels INTERFACE shoal_common)

@@ -1,0 +1,137 @@
+#ifndef SHOAL_KERNELS_DEVICE_H_
+#define SHOAL_KERNELS_DEVICE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "kernels/device_memory.h"
+#include "kernels/shapes.h"
+
+namespace shoal {
+
+struct DeviceInfo {
+  std::string kind;     // Devices of one kind give the same bits: "cpu", or a GPU generation.
+  std::string kernels;  // The kernel set in use, such as "avx2".
+  int threads = 1;
+};
+
+// A point in a device's queue.
+enum class Fence : uint64_t {};
+
+// out = matrix * x + bias, head by head.
+struct Product {
+  Matrix matrix;
+  DeviceSpan<const float> bias;  // May be empty.
+  View out;
+};
+
+struct KvCache {
+  KvShape shape;
+  DeviceBytes pages;  // Each is KvPageBytes(shape) long.
+};
+
+// Consecutive rows of a batch that are consecutive positions of one sequence.
+struct SequenceSpan {
+  int32_t first_row;
+  int32_t rows;
+  int32_t first_position;
+  int32_t first_page;  // Position p is in page pages[first_page + p / kPageTokens].
+};
+
+// Where a batch's rows lie in the cache. The spans cover the rows in order.
+struct PagedBatch {
+  DeviceSpan<const SequenceSpan> sequences;
+  DeviceSpan<const int32_t> pages;
+  int longest = 0;  // The most positions in any sequence, for sizing a launch.
+};
+
+struct ExpertBatch {
+  FfnShape shape;
+  // By expert: its slot, or null if another device holds it.
+  DeviceSpan<const std::byte* const> slots;
+  int rows = 0;
+  int top_k = 0;
+  DeviceSpan<const std::byte> input;  // [rows], in shape.input_format().
+  DeviceSpan<const int32_t> routes;   // [rows][top_k]: an expert, or -1.
+  // [rows][top_k][width] of bf16. Routes to -1 or to a null slot are left untouched.
+  DeviceSpan<uint16_t> out;
+};
+
+// A GPU, or a set of CPU cores, seen as one in-order queue of work.
+//
+// Calls that return nothing only queue work. They allocate nothing and trust their arguments; a
+// fault surfaces in Wait(). A row's result never depends on the other rows, on the thread count or
+// on the kernel set: the reference device defines the bits. A NaN or infinity in a row reaches that
+// row's outputs and no other's. `workspace` is as large as shapes.h says, and holds nothing between
+// calls. Zero rows are allowed. Use a device from one thread at a time.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+
+  // The contents are undefined. RESOURCE_EXHAUSTED if there is no room.
+  virtual absl::StatusOr<Allocation> Allocate(size_t bytes) = 0;
+  // Host memory that Upload and Download can use without blocking.
+  virtual absl::StatusOr<Allocation> AllocateStaging(size_t bytes) = 0;
+
+  // Packs whole rows, given as model files store them, into a matrix with one head. They begin at
+  // a multiple of kRowGroup, and end at one or at the last row. Returns when `rows` may be reused.
+  virtual absl::Status LoadRows(const Matrix& matrix, int first_row,
+                                std::span<const std::byte> rows) = 0;
+
+  // The host's side must stay valid, and unread or unchanged, until a later fence is reached.
+  virtual void Upload(std::span<const std::byte> from, std::byte* to) = 0;
+  virtual void Download(DeviceSpan<const std::byte> from, std::byte* to) = 0;
+
+  virtual Fence Record() = 0;
+  // Waits for everything queued before `fence`. After an error the device is unusable.
+  virtual absl::Status Wait(Fence fence, absl::Duration timeout) = 0;
+
+  // Copies `count` rows, row from_rows[i] to row to_rows[i]. An empty index stands for i itself.
+  virtual void CopyRows(const std::byte* from, DeviceSpan<const int32_t> from_rows, std::byte* to,
+                        DeviceSpan<const int32_t> to_rows, int count, size_t row_bytes) = 0;
+  virtual void Copy(View from, View to) = 0;
+
+  // out[i] = scale * table[tokens[i]].
+  virtual void Embed(const Matrix& table, DeviceSpan<const int32_t> tokens, float scale,
+                     View out) = 0;
+  // Normalizes each head. `out` may be `x`.
+  virtual void RmsNorm(View x, DeviceSpan<const float> weight, float epsilon, View out) = 0;
+  // sum += scale * x.
+  virtual void AddScaled(View x, float scale, View sum) = 0;
+  // Rotates all of each head in place. `angles` is [rows][cols / 2] pairs of cosine and sine.
+  virtual void Rope(View x, DeviceSpan<const float> angles, RopePairing pairing) = 0;
+
+  // Multiplies one input by several matrices, quantizing it as each needs.
+  virtual void MatMul(View x, std::span<const Product> products, DeviceBytes workspace) = 0;
+  // `out` may be `x`.
+  virtual void Ffn(View x, const FfnShape& shape, const std::byte* slot, View out,
+                   DeviceBytes workspace) = 0;
+
+  // `values` is unused if the cache has values_in_keys.
+  virtual void StoreKv(View keys, View values, const PagedBatch& batch, const KvCache& cache) = 0;
+  // Causal attention over the cache, which already holds the batch's own rows. What the pages hold
+  // beyond a row's position, even NaN, has no effect on it.
+  virtual void Attend(View queries, const PagedBatch& batch, const KvCache& cache, float scale,
+                      View out, DeviceBytes workspace) = 0;
+
+  // Writes [rows][top_k] distinct experts, best first and ties to the lower index, with their
+  // weights. `bias` (may be empty) is added to the scores for choosing only. Overwrites `logits`.
+  virtual void Route(View logits, DeviceSpan<const float> bias, const RoutingRule& rule,
+                     DeviceSpan<int32_t> routes, DeviceSpan<float> weights) = 0;
+  // Writes rows of ActivationRowBytes(format, x.cols) each.
+  virtual void Quantize(View x, ActivationFormat format, DeviceBytes out) = 0;
+  virtual void Experts(const ExpertBatch& batch, DeviceBytes workspace) = 0;
+  // sum[row] += scale * (the sum, in rank order, of weights[row][rank] * outputs[row][rank]).
+  virtual void Combine(DeviceSpan<const uint16_t> outputs, DeviceSpan<const float> weights,
+                       int top_k, float scale, View sum) = 0;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_KERNELS_DEVICE_H_

@@ -1,0 +1,2 @@
+add_library(shoal_text INTERFACE)
+target_link_libraries(shoal_text INTERFACE shoal_model)

@@ -1,0 +1,49 @@
+#include <cmath>
+#include <random>
+
+#include "common/file.h"
+#include "common/portable_math.h"
+#include "common/size.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/temp_dir.h"
+
+namespace shoal {
+namespace {
+
+TEST(Size, ReadsAsPeopleTypeIt) {
+  EXPECT_EQ(*ParseSize("24G"), uint64_t{24} << 30);
+  EXPECT_EQ(*ParseSize("23.5GiB"), uint64_t{47} << 29);
+  EXPECT_EQ(*ParseSize(" 512 mib "), 512 << 20);
+  EXPECT_EQ(*ParseSize("2GB"), 2'000'000'000);
+  EXPECT_EQ(*ParseSize("100"), 100);
+  for (const char* bad : {"", "G", "-1G", "1.2.3G", "5 parsecs", "1e9", "99999999999T"}) {
+    EXPECT_THAT(ParseSize(bad), FailsWith("is not a size")) << bad;
+  }
+  EXPECT_EQ(FormatSize(549 << 20), "549 MiB");
+  EXPECT_EQ(FormatSize(uint64_t{47} << 29), "23.5 GiB");
+}
+
+TEST(PortableMath, AgreesWithLibm) {
+  std::mt19937_64 random(1);
+  for (int i = 0; i < 20000; ++i) {
+    const double x = std::uniform_real_distribution(-700.0, 700.0)(random);
+    ASSERT_NEAR(portable::Exp(x) / std::exp(x), 1, 1e-14) << x;
+    ASSERT_NEAR(portable::Log(std::exp(x)), x, 1e-12) << x;
+    const double angle = x * (i % 2 == 0 ? 1e5 : 0.01);
+    ASSERT_NEAR(portable::SinCosOf(angle).sin, std::sin(angle), 1e-14) << angle;
+    ASSERT_NEAR(portable::SinCosOf(angle).cos, std::cos(angle), 1e-14) << angle;
+  }
+}
+
+TEST(File, ErrorsNameThePathAndTheCause) {
+  const TempDir dir;
+  EXPECT_THAT(File::Open(dir.Path("absent")), FailsWith("absent: No such file"));
+  EXPECT_THAT(File::Open(dir.path()), FailsWith("not a regular file"));
+  ASSERT_OK_AND_ASSIGN(const File file, File::Open(dir.Write("short", "abc")));
+  std::byte bytes[4];
+  EXPECT_THAT(file.ReadAt(0, bytes), FailsWith("short: the file is cut off at byte 3"));
+  EXPECT_THAT(ReadFile(file.path(), 2), FailsWith("larger than 2 bytes"));
+}
+
+}  // namespace
+}  // namespace shoal

@@ -1,0 +1,2 @@
+add_library(shoal_test_support STATIC temp_dir.cc)
+target_link_libraries(shoal_test_support PUBLIC shoal_common GTest::gmock)
