@@ -1,0 +1,200 @@
+#include "model/safetensors.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "common/file.h"
+#include "common/status_macros.h"
+#include "model/file_checks.h"
+#include "model/json_file.h"
+
+namespace shoal {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr char kUseOtherWeights[] = "use the model's BF16 weights or a GGUF file";
+
+std::string Join(const std::string& folder, const std::string& name) {
+  return fs::path(folder) / name;
+}
+
+// True of a broken link too, so that opening it reports the link.
+bool Exists(const std::string& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+bool IsIntegerList(const Json& json) {
+  return json.is_array() && std::all_of(json.begin(), json.end(),
+                                        [](const Json& item) { return item.is_number_integer(); });
+}
+
+void Flatten(const Json& json, const std::string& key, Metadata& metadata) {
+  if (json.is_boolean()) {
+    metadata.Add(key, json.get<bool>());
+  } else if (json.is_number_integer()) {
+    metadata.Add(key, json.get<int64_t>());
+  } else if (json.is_number()) {
+    metadata.Add(key, json.get<double>());
+  } else if (json.is_string()) {
+    metadata.Add(key, json.get<std::string>());
+  } else if (IsIntegerList(json)) {
+    metadata.Add(key, json.get<std::vector<int64_t>>());
+  } else if (!json.is_null()) {
+    // The items of any other list get their indices as keys.
+    for (const auto& item : json.items()) {
+      Flatten(item.value(), key.empty() ? item.key() : absl::StrCat(key, ".", item.key()),
+              metadata);
+    }
+  }
+}
+
+absl::StatusOr<DType> ParseType(const std::string& tensor, const std::string& name) {
+  for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
+    if (name == InfoOf(type).name) return type;
+  }
+  const char* cause = absl::StartsWith(name, "F8") ? " (FP8)"
+                      : absl::EndsWith(tensor, ".qweight") || absl::EndsWith(tensor, ".qzeros") ||
+                              absl::EndsWith(tensor, ".g_idx")
+                          ? " (AWQ or GPTQ)"
+                          : "";
+  return absl::InvalidArgumentError(absl::StrCat("tensor ", Quoted(tensor),
+                                                 " has the unsupported tensor type ", Quoted(name),
+                                                 cause, "; ", kUseOtherWeights));
+}
+
+absl::StatusOr<Json> ReadHeader(const File& file, uint64_t& data_start) {
+  SHOAL_ASSIGN_OR_RETURN(const std::string start, ReadStart(file));
+  SHOAL_RETURN_IF_ERROR(CheckNotPlaceholder(start));
+  uint64_t size = 0;
+  SHOAL_RETURN_IF_ERROR(CheckNotCutOff(file, sizeof(size)));
+  start.copy(reinterpret_cast<char*>(&size), sizeof(size));
+  if (size > kMaxHeaderBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("not a safetensors file: its header has an absurd size of ", size, " bytes"));
+  }
+  data_start = sizeof(size) + size;
+  SHOAL_RETURN_IF_ERROR(CheckNotCutOff(file, data_start));
+  std::string text(size, '\0');
+  SHOAL_RETURN_IF_ERROR(file.ReadAt(sizeof(size), std::as_writable_bytes(std::span(text))));
+  SHOAL_ASSIGN_OR_RETURN(Json header, ParseJson(text));
+  if (!header.is_object()) return absl::InvalidArgumentError("the header should be a JSON object");
+  return header;
+}
+
+absl::Status AddTensors(const File& file, Checkpoint& checkpoint) {
+  uint64_t data_start = 0;
+  SHOAL_ASSIGN_OR_RETURN(const Json header, ReadHeader(file, data_start));
+  std::vector<ByteRange> ranges;
+  for (const auto& item : header.items()) {
+    const std::string& name = item.key();
+    if (name == "__metadata__") continue;
+    const Json& type = JsonMember(item.value(), "dtype");
+    const Json& shape = JsonMember(item.value(), "shape");
+    const Json& range = JsonMember(item.value(), "data_offsets");
+    if (!type.is_string() || !IsIntegerList(shape) || shape.size() > 8 || !IsIntegerList(range) ||
+        range.size() != 2) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the header is damaged at tensor ", Quoted(name)));
+    }
+    TensorInfo tensor{.file = static_cast<int>(checkpoint.files.size()),
+                      .shape = shape.get<std::vector<int64_t>>()};
+    SHOAL_ASSIGN_OR_RETURN(tensor.type, ParseType(name, type.get<std::string>()));
+    SHOAL_ASSIGN_OR_RETURN(const uint64_t bytes, TensorBytes(name, tensor));
+    const auto begin = range[0].get<uint64_t>();
+    if (begin > kMaxTensorOffset || range[1].get<uint64_t>() != begin + bytes) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("tensor ", Quoted(name), " has offsets that do not match its shape"));
+    }
+    tensor.offset = data_start + begin;
+    ranges.emplace_back(tensor.offset, tensor.offset + bytes);
+    if (const auto [entry, added] = checkpoint.tensors.try_emplace(name, std::move(tensor));
+        !added) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "tensor ", Quoted(name), " is also in ", checkpoint.files[entry->second.file],
+          ", so one of them is a part from another set"));
+    }
+  }
+  return CheckTensorRanges(file, std::move(ranges));
+}
+
+// Names a GGUF file in the folder, if there is one, since that is what was probably meant.
+absl::Status NotAModelFolder(const std::string& folder) {
+  std::set<std::string> ggufs;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    if (entry->path().extension() == ".gguf") ggufs.insert(entry->path());
+  }
+  if (error) return absl::ErrnoToStatus(error.value(), folder);
+  return absl::NotFoundError(absl::StrCat(
+      folder, ": not a model folder, since it has no ", kConfigFile,
+      ggufs.empty() ? "" : absl::StrCat("; name a GGUF file, such as ", *ggufs.begin())));
+}
+
+}  // namespace
+
+absl::StatusOr<Metadata> ReadHuggingFaceConfig(const std::string& folder) {
+  const std::string path = Join(folder, kConfigFile);
+  SHOAL_ASSIGN_OR_RETURN(const Json json, ReadJsonFile(path));
+  Metadata config;
+  Flatten(json, "", config);
+  if (!JsonMember(json, "quantization_config").empty()) {
+    const std::string method =
+        config.GetString("quantization_config.quant_method").value_or("another method");
+    return absl::InvalidArgumentError(absl::StrCat(path, ": the checkpoint is quantized with ",
+                                                   Quoted(absl::AsciiStrToUpper(method)),
+                                                   ", which is not supported; ", kUseOtherWeights));
+  }
+  return config;
+}
+
+absl::StatusOr<std::vector<std::string>> ReadShardNames(const std::string& folder) {
+  const std::string path = Join(folder, kWeightsIndexFile);
+  SHOAL_ASSIGN_OR_RETURN(const Json index, ReadJsonFile(path));
+  std::set<std::string> names;
+  for (const Json& shard : JsonMember(index, "weight_map")) {
+    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
+    if (name.empty() || absl::StrContains(name, '/') || absl::StrContains(name, '\0')) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(path, ": ", Quoted(name), " is not the name of a file in the folder"));
+    }
+    names.insert(name);
+  }
+  if (names.empty()) return absl::InvalidArgumentError(absl::StrCat(path, ": lists no weights"));
+  return std::vector<std::string>(names.begin(), names.end());
+}
+
+absl::StatusOr<Checkpoint> OpenHuggingFaceFolder(const std::string& folder) {
+  Checkpoint checkpoint{.format = Checkpoint::Format::kHuggingFace, .path = folder};
+  if (Exists(Join(folder, kConfigFile))) {
+    SHOAL_ASSIGN_OR_RETURN(checkpoint.metadata, ReadHuggingFaceConfig(folder));
+  } else if (!Exists(Join(folder, "tokenizer.json"))) {
+    return NotAModelFolder(folder);
+  }
+  std::vector<std::string> names;
+  if (Exists(Join(folder, kWeightsFile))) {
+    names = {kWeightsFile};
+  } else if (Exists(Join(folder, kWeightsIndexFile))) {
+    SHOAL_ASSIGN_OR_RETURN(names, ReadShardNames(folder));
+  }
+  for (const std::string& name : names) {
+    const std::string path = Join(folder, name);
+    const absl::StatusOr<File> file = File::Open(path);
+    if (absl::IsNotFound(file.status())) {
+      return absl::NotFoundError(absl::StrCat(path, ": this part of the weights is missing"));
+    }
+    SHOAL_RETURN_IF_ERROR(file.status());
+    SHOAL_RETURN_IF_ERROR(WithContext(AddTensors(*file, checkpoint), path));
+    checkpoint.files.push_back(path);
+  }
+  return checkpoint;
+}
+
+}  // namespace shoal

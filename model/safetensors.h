@@ -1,0 +1,26 @@
+#ifndef SHOAL_MODEL_SAFETENSORS_H_
+#define SHOAL_MODEL_SAFETENSORS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/checkpoint.h"
+
+namespace shoal {
+
+inline constexpr char kConfigFile[] = "config.json";
+inline constexpr char kWeightsFile[] = "model.safetensors";
+inline constexpr char kWeightsIndexFile[] = "model.safetensors.index.json";
+
+// Reads config.json, refusing a checkpoint that is quantized in a way that Shoal cannot read.
+absl::StatusOr<Metadata> ReadHuggingFaceConfig(const std::string& folder);
+
+// The names of the safetensors files that the folder's index lists, sorted.
+absl::StatusOr<std::vector<std::string>> ReadShardNames(const std::string& folder);
+
+absl::StatusOr<Checkpoint> OpenHuggingFaceFolder(const std::string& folder);
+
+}  // namespace shoal
+
+#endif  // SHOAL_MODEL_SAFETENSORS_H_
