@@ -24,6 +24,8 @@ size_t PackedMatrixBytes(DType type, int rows, int cols);
 // What a product takes as input: floats, or int8 with a scale for every 32 or 256 values.
 enum class ActivationFormat : uint8_t { kF32, kInt8By32, kInt8By256 };
 
+ActivationFormat ActivationFormatFor(DType weights);
+
 // Rows are self-contained and the same on every device, so they can travel to any expert shard.
 size_t ActivationRowBytes(ActivationFormat format, int cols);
 
@@ -53,6 +55,11 @@ struct KvShape {
   // Latent attention stores keys alone: a value is the first `value_dim` numbers of its key.
   bool values_in_keys = false;
 };
+
+// Keys and values are rounded as EncodeRow rounds this type.
+constexpr DType StorageType(KvType type) {
+  return type == KvType::kF16 ? DType::kF16 : DType::kQ8_0;
+}
 
 size_t KvPageBytes(const KvShape& shape);
 

@@ -1,0 +1,88 @@
+#ifndef SHOAL_KERNELS_ARITHMETIC_H_
+#define SHOAL_KERNELS_ARITHMETIC_H_
+
+#include <cstdint>
+
+// The scalar functions and constants that define every device's bits. They use only correctly
+// rounded IEEE operations, and no library.
+
+// Always inlined, so that the linker never hands baseline code a copy built for a newer CPU.
+#define SHOAL_INLINE inline __attribute__((always_inline))
+
+namespace shoal {
+
+// A product adds up this many inputs, then adds those partial sums in order.
+inline constexpr int kSpanInputs = 256;
+// Attention takes a softmax over this many positions, then merges those tiles in order.
+inline constexpr int kTilePositions = 256;
+// A sum along a row sends value i to stripe i % kStripes, then folds the stripes in halves.
+inline constexpr int kStripes = 32;
+
+inline constexpr uint32_t kInfinityBits = 0x7f800000;
+inline constexpr uint32_t kMagnitudeMask = 0x7fffffff;
+inline constexpr float kInfinity = __builtin_inff();
+inline constexpr float kNan = __builtin_nanf("");
+
+SHOAL_INLINE uint32_t BitsOf(float x) { return __builtin_bit_cast(uint32_t, x); }
+SHOAL_INLINE float FloatOf(uint32_t bits) { return __builtin_bit_cast(float, bits); }
+SHOAL_INLINE float Fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
+SHOAL_INLINE float Bf16ToFloat(uint16_t bits) { return FloatOf(uint32_t{bits} << 16); }
+
+SHOAL_INLINE uint16_t FloatToBf16(float x) {
+  const uint32_t bits = BitsOf(x);
+  if ((bits & kMagnitudeMask) > kInfinityBits) return 0x7fc0;
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+SHOAL_INLINE float HalfToFloat(uint16_t bits) {
+  const uint32_t sign = (bits & 0x8000U) << 16;
+  const uint32_t magnitude = bits & 0x7fffU;
+  if (magnitude >= 0x7c00) return FloatOf(sign | kInfinityBits | magnitude << 13);
+  if (magnitude < 0x400) return FloatOf(sign | BitsOf(static_cast<float>(magnitude) * 0x1p-24F));
+  return FloatOf(sign | ((magnitude << 13) + (112U << 23)));
+}
+
+SHOAL_INLINE uint16_t FloatToHalf(float x) {
+  const uint32_t sign = BitsOf(x) >> 16 & 0x8000;
+  const uint32_t magnitude = BitsOf(x) & kMagnitudeMask;
+  if (magnitude > kInfinityBits) return sign | 0x7e00;
+  if (magnitude >= BitsOf(65520.0F)) return sign | 0x7c00;
+  // Floats near 0.5 are spaced as subnormal halves are, so the addition does the rounding.
+  if (magnitude < BitsOf(0x1p-14F)) return sign | (BitsOf(FloatOf(magnitude) + 0.5F) & 0x7ff);
+  return sign | (magnitude - (112U << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+}
+
+// Adding this rounds a small float to the nearest integer, which lands in the sum's low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+
+inline constexpr float kExpLowest = -87;
+inline constexpr float kExpHighest = 88;
+inline constexpr float kLog2E = 0x1.715476p0F;
+inline constexpr float kLn2High = 0x1.62e4p-1F;
+inline constexpr float kLn2Low = 0x1.7f7d1cp-20F;
+inline constexpr float kExpSeries[] = {1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24,
+                                       1.0F / 6,    0.5F,       1,          1};
+
+// Within two units in the last place; zero below kExpLowest and infinite above kExpHighest.
+SHOAL_INLINE float Exp(float x) {
+  if (x < kExpLowest) return 0;
+  if (x > kExpHighest) return kInfinity;
+  const float rounded = Fma(x, kLog2E, kRounder);
+  const float twos = rounded - kRounder;
+  const float rest = Fma(twos, -kLn2Low, Fma(twos, -kLn2High, x));
+  float sum = kExpSeries[0];
+  for (int i = 1; i < 8; ++i) sum = Fma(sum, rest, kExpSeries[i]);
+  return sum * FloatOf((BitsOf(rounded) + 127) << 23);
+}
+
+SHOAL_INLINE float Sigmoid(float x) { return 1 / (1 + Exp(-x)); }
+SHOAL_INLINE float SiluTimes(float gate, float up) { return gate / (1 + Exp(-gate)) * up; }
+
+SHOAL_INLINE float InverseRms(float sum_of_squares, int count, float epsilon) {
+  return 1 / __builtin_sqrtf(sum_of_squares / static_cast<float>(count) + epsilon);
+}
+
+}  // namespace shoal
+
+#endif  // SHOAL_KERNELS_ARITHMETIC_H_

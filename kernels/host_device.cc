@@ -1,0 +1,96 @@
+#include "kernels/host_device.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/workspace.h"
+
+namespace shoal {
+namespace {
+
+constexpr size_t kHugePageBytes = size_t{2} << 20;
+
+// Aligned so that all of it can use huge pages. The system backs it only as it is touched.
+std::byte* MapHugePages(size_t bytes) {
+  if (bytes > std::numeric_limits<size_t>::max() / 2) return nullptr;
+  const size_t kept = RoundUp<size_t>(bytes, sysconf(_SC_PAGESIZE));
+  void* mapping = mmap(nullptr, kept + kHugePageBytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  const size_t skipped = -reinterpret_cast<uintptr_t>(mapping) % kHugePageBytes;
+  std::byte* data = static_cast<std::byte*>(mapping) + skipped;
+  if (skipped > 0) munmap(mapping, skipped);
+  munmap(data + kept, kHugePageBytes - skipped);
+  madvise(data, kept, MADV_HUGEPAGE);  // Only a hint: small pages work too.
+  return data;
+}
+
+}  // namespace
+
+absl::StatusOr<Allocation> HostDevice::Allocate(size_t bytes) {
+  if (bytes == 0) return Allocation();
+  if (bytes < kHugePageBytes) {
+    if (void* data = std::aligned_alloc(kDeviceAlignment, RoundUp(bytes, kDeviceAlignment))) {
+      return Allocation(static_cast<std::byte*>(data), bytes,
+                        [](std::byte* at, size_t) { std::free(at); });
+    }
+  } else if (std::byte* data = MapHugePages(bytes)) {
+    return Allocation(data, bytes, [](std::byte* at, size_t size) { munmap(at, size); });
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat("cannot allocate ", bytes, " bytes of host memory"));
+}
+
+absl::Status HostDevice::LoadRows(const Matrix& matrix, int first_row,
+                                  std::span<const std::byte> rows) {
+  const DTypeInfo& type = InfoOf(matrix.type);
+  if (matrix.heads != 1 || matrix.cols <= 0 || matrix.cols % type.block_values != 0) {
+    return absl::InvalidArgumentError(absl::StrCat("cannot load a ", type.name, " matrix with ",
+                                                   matrix.heads, " heads and ", matrix.cols,
+                                                   " columns"));
+  }
+  const size_t row_bytes = FileRowBytes(matrix.type, matrix.cols);
+  const auto count = static_cast<int64_t>(rows.size() / row_bytes);
+  const int64_t end = first_row + count;
+  if (rows.size() % row_bytes != 0 || first_row < 0 || first_row % kRowGroup != 0 ||
+      end > matrix.rows || (end % kRowGroup != 0 && end != matrix.rows)) {
+    return absl::InvalidArgumentError(absl::StrCat(rows.size(), " bytes at row ", first_row,
+                                                   " are not whole row groups of a ", matrix.rows,
+                                                   " x ", matrix.cols, " ", type.name, " matrix"));
+  }
+  PackRows(matrix.type, static_cast<int>(count), matrix.cols, rows.data(),
+           matrix.data + first_row * row_bytes);
+  return absl::OkStatus();
+}
+
+void HostDevice::Upload(std::span<const std::byte> from, std::byte* to) {
+  std::copy_n(from.data(), from.size(), to);
+}
+
+void HostDevice::Download(DeviceSpan<const std::byte> from, std::byte* to) {
+  std::copy_n(from.data, from.size, to);
+}
+
+void HostDevice::CopyRows(const std::byte* from, DeviceSpan<const int32_t> from_rows, std::byte* to,
+                          DeviceSpan<const int32_t> to_rows, int count, size_t row_bytes) {
+  for (int i = 0; i < count; ++i) {
+    std::copy_n(from + (from_rows.empty() ? i : from_rows.data[i]) * row_bytes, row_bytes,
+                to + (to_rows.empty() ? i : to_rows.data[i]) * row_bytes);
+  }
+}
+
+void HostDevice::Copy(View from, View to) {
+  for (int row = 0; row < from.rows; ++row) {
+    for (int head = 0; head < from.heads; ++head) {
+      std::copy_n(from.at(row, head), from.cols, to.at(row, head));
+    }
+  }
+}
+
+}  // namespace shoal

@@ -1,0 +1,37 @@
+#ifndef SHOAL_KERNELS_HOST_DEVICE_H_
+#define SHOAL_KERNELS_HOST_DEVICE_H_
+
+#include <utility>
+
+#include "kernels/device.h"
+
+namespace shoal {
+
+// What the devices that compute in this process share: ordinary memory, and calls that have
+// finished when they return.
+class HostDevice : public Device {
+ public:
+  explicit HostDevice(DeviceInfo info) : info_(std::move(info)) {}
+
+  const DeviceInfo& info() const final { return info_; }
+  absl::StatusOr<Allocation> Allocate(size_t bytes) final;
+  absl::StatusOr<Allocation> AllocateStaging(size_t bytes) final { return Allocate(bytes); }
+  absl::Status LoadRows(const Matrix& matrix, int first_row, std::span<const std::byte> rows) final;
+  void Upload(std::span<const std::byte> from, std::byte* to) final;
+  void Download(DeviceSpan<const std::byte> from, std::byte* to) final;
+  Fence Record() final { return Fence{}; }
+  absl::Status Wait(Fence /*fence*/, absl::Duration /*timeout*/) final { return absl::OkStatus(); }
+  void CopyRows(const std::byte* from, DeviceSpan<const int32_t> from_rows, std::byte* to,
+                DeviceSpan<const int32_t> to_rows, int count, size_t row_bytes) final;
+  void Copy(View from, View to) final;
+
+ private:
+  // LoadRows, once its arguments are checked. `to` is where the first row's group begins.
+  virtual void PackRows(DType type, int rows, int cols, const std::byte* from, std::byte* to) = 0;
+
+  DeviceInfo info_;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_KERNELS_HOST_DEVICE_H_

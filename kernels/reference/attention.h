@@ -1,0 +1,15 @@
+#ifndef SHOAL_KERNELS_REFERENCE_ATTENTION_H_
+#define SHOAL_KERNELS_REFERENCE_ATTENTION_H_
+
+#include "kernels/device.h"
+
+// Device::StoreKv and Device::Attend. A page is [token][head][key, value], in model files' blocks.
+namespace shoal::reference {
+
+void StoreKv(View keys, View values, const PagedBatch& batch, const KvCache& cache);
+void Attend(View queries, const PagedBatch& batch, const KvCache& cache, float scale, View out,
+            DeviceBytes workspace);
+
+}  // namespace shoal::reference
+
+#endif  // SHOAL_KERNELS_REFERENCE_ATTENTION_H_
