@@ -1,10 +1,27 @@
-add_library(shoal_model STATIC
+# Everything that parses a model's files. The fuzz test compiles these again, with sanitizers.
+set(parser_sources
   checkpoint.cc
   file_checks.cc
   gguf.cc
+  gguf_settings.cc
+  hugging_face_settings.cc
+  identity.cc
   json_file.cc
+  load_spec.cc
   metadata.cc
-  safetensors.cc)
-target_link_libraries(shoal_model PUBLIC shoal_kernels nlohmann_json::nlohmann_json)
+  rope.cc
+  safetensors.cc
+  setting_reader.cc
+  settings.cc
+  tensor_finder.cc)
+list(TRANSFORM parser_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set(SHOAL_MODEL_PARSER_SOURCES ${parser_sources} PARENT_SCOPE)
+
+add_library(shoal_model STATIC
+  ${parser_sources}
+  locate.cc)
+target_link_libraries(shoal_model
+  PUBLIC shoal_kernels nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::UTF8PROC)
 
 add_subdirectory(text)

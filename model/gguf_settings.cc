@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <cmath>
+
+#include "common/status_macros.h"
+#include "model/setting_reader.h"
+#include "model/settings.h"
+
+namespace shoal {
+namespace {
+
+// These change nothing, or only repeat what the tensor table shows.
+constexpr const char* kInertKeys[] = {
+    "attention.layer_norm_epsilon",
+    "expert_shared_feed_forward_length",
+    "rope.scaling.finetuned",
+    "tensor_data_layout",
+    "vocab_size",
+};
+
+absl::Status CheckIsLanguageModel(const Metadata& metadata) {
+  const std::string type = metadata.GetString("general.type").value_or("model");
+  if (type == "mmproj" || metadata.GetString("general.architecture").value_or("") == "clip") {
+    return absl::InvalidArgumentError(
+        "this is a vision projector (mmproj), not a language model; name the model's main file");
+  }
+  if (type != "model") {
+    return absl::InvalidArgumentError(
+        absl::StrCat("this is a GGUF file of type ", Quoted(type), ", not a language model"));
+  }
+  // Such files name a usual architecture, but their weights are in a rotated basis.
+  SettingReader rotation(metadata, "prism.hadamard.");
+  rotation.RefuseUnread("");
+  return rotation.status();
+}
+
+void ReadLayers(SettingReader& in, Settings& s) {
+  const int blocks = in.Count("block_count", kSmallCount);
+  s.draft_layers = in.Count("nextn_predict_layers", {0, blocks - 1}, 0);
+  const std::vector<int> heads = in.PerLayer("attention.head_count", blocks, kSmallCount.OrZero());
+  const std::vector<int> kv_heads =
+      in.Has("attention.head_count_kv")
+          ? in.PerLayer("attention.head_count_kv", blocks, kSmallCount.OrZero())
+          : heads;
+  const std::vector<int> ffn = in.PerLayer("feed_forward_length", blocks, kSize.OrZero());
+  for (int i = 0; i < blocks - s.draft_layers; ++i)
+    s.layers.push_back({heads[i], kv_heads[i], ffn[i]});
+  const int most_heads = std::max(*std::max_element(heads.begin(), heads.end()), 1);
+  s.head_dim = in.Count("attention.key_length", kSmallCount, s.width / most_heads);
+}
+
+void ReadAttention(SettingReader& in, const Family& family, Settings& s) {
+  const int value_dim = in.Count("attention.value_length", kSmallCount, s.head_dim);
+  if (family.latent_attention) {
+    s.latent =
+        LatentSettings{.query_rank = in.Count("attention.q_lora_rank", kSize.OrZero(), 0),
+                       .latent_dim = in.Count("attention.kv_lora_rank", kSmallCount),
+                       .value_dim = in.Count("attention.value_length_mla", kSmallCount, value_dim),
+                       .split_up_projection = in.Has("attention.key_length_mla")};
+    s.head_dim = in.Count("attention.key_length_mla", kSmallCount, s.head_dim);
+  } else if (value_dim != s.head_dim) {
+    in.Refuse("attention.value_length");
+  }
+  s.attention_scale = in.PositiveOrZero("attention.scale");
+  if (s.attention_scale == 0) s.attention_scale = 1 / std::sqrt(s.head_dim);
+  s.qkv_bias = family.qkv_bias ? Presence::kRequired : Presence::kOptional;
+  s.output_bias = Presence::kOptional;
+  s.head_norms = family.head_norms ? Presence::kRequired : Presence::kOptional;
+  if (!in.Flag("attention.causal", true)) in.Refuse("attention.causal");
+  in.RefuseSlidingWindow("attention.sliding_window", s.context);
+}
+
+void ReadRope(SettingReader& in, Settings& s) {
+  RopeSettings& rope = s.rope;
+  rope.dims = in.Count("rope.dimension_count", kSmallCount, s.head_dim);
+  rope.base = in.Positive("rope.freq_base", 1e4);
+  rope.original_context = in.Count("rope.scaling.original_context_length", kPositions, s.context);
+  const double factor = in.PositiveOrZero(in.Has("rope.scaling.factor") ? "rope.scaling.factor"
+                                                                        : "rope.scale_linear");
+  // GGUF stores DeepSeek's mscale_all_dim divided by ten.
+  const double strength = 10 * in.PositiveOrZero("rope.scaling.yarn_log_multiplier");
+  rope.fast_turns = in.Positive("rope.scaling.yarn_beta_fast", rope.fast_turns);
+  rope.slow_turns = in.Positive("rope.scaling.yarn_beta_slow", rope.slow_turns);
+  for (const char* key : {"rope.scaling.attn_factor", "rope.scaling.yarn_ext_factor"}) {
+    if (in.Positive(key, 1) != 1) in.Refuse(key);
+  }
+  const std::string type = in.Text("rope.scaling.type", "linear");
+  if (type != "none" && type != "linear" && type != "yarn") in.Refuse("rope.scaling.type");
+  if (type == "none" || factor == 0) return;
+  rope.factor = factor;
+  rope.scaling = type == "yarn" ? RopeSettings::Scaling::kYarn : RopeSettings::Scaling::kLinear;
+  if (type != "yarn") return;
+  if (strength == 0) {
+    rope.magnitude = YarnGain(factor);
+  } else if (s.latent) {
+    s.attention_scale *= YarnGain(factor, strength) * YarnGain(factor, strength);
+  } else {
+    in.Refuse("rope.scaling.yarn_log_multiplier");
+  }
+}
+
+void ReadExperts(SettingReader& in, const Family& family, Settings& s) {
+  constexpr int kSoftmaxGating = 1;
+  constexpr int kSigmoidGating = 2;
+  const bool like_deepseek = family.experts >= ExpertStyle::kDeepSeekV2;
+  s.experts = in.Count("expert_count", kSmallCount.OrZero(), 0);
+  if (s.experts == 0) return;
+  s.expert_ffn = in.Count("expert_feed_forward_length", kSize, s.layers[0].ffn);
+  s.shared_experts = in.Count("expert_shared_count", kSmallCount.OrZero(), 0);
+  s.choice_bias = Presence::kOptional;
+  const int dense_layers = in.Count("leading_dense_block_count", kSmallCount.OrZero(), 0);
+  for (int i = dense_layers; i < s.layers.size(); ++i) s.layers[i].moe = true;
+
+  RoutingRule& rule = s.routing;
+  rule.top_k = in.Count("expert_used_count", kSmallCount);
+  const int gating = in.Count("expert_gating_func", kSmallCount.OrZero(), 0);
+  if (gating != 0 && gating != kSoftmaxGating && gating != kSigmoidGating)
+    in.Refuse("expert_gating_func");
+  const bool sigmoid =
+      gating == 0 ? family.experts == ExpertStyle::kDeepSeekV3 : gating == kSigmoidGating;
+  rule.score = sigmoid ? RoutingRule::Score::kSigmoid : RoutingRule::Score::kSoftmax;
+  rule.group_score =
+      sigmoid ? RoutingRule::GroupScore::kSumOfBestTwo : RoutingRule::GroupScore::kBest;
+  rule.normalize = in.Flag("expert_weights_norm", !like_deepseek);
+  if (const double scale = in.PositiveOrZero("expert_weights_scale"); scale != 0)
+    rule.scale = scale;
+  rule.groups = std::max(in.Count("expert_group_count", kSmallCount.OrZero(), 1), 1);
+  const int groups_used = in.Count("expert_group_used_count", kSmallCount.OrZero(), 0);
+  if (rule.groups > 1) rule.groups_used = groups_used;
+}
+
+}  // namespace
+
+absl::StatusOr<Settings> ReadGgufSettings(const Metadata& metadata) {
+  SHOAL_RETURN_IF_ERROR(CheckIsLanguageModel(metadata));
+  Settings s;
+  SHOAL_ASSIGN_OR_RETURN(s.architecture, metadata.GetString("general.architecture"));
+  SHOAL_ASSIGN_OR_RETURN(const Family family, FindFamily(&Family::architecture, s.architecture));
+  SettingReader in(metadata, s.architecture + ".");
+  s.width = in.Count("embedding_length", kSize);
+  s.context = in.Count("context_length", kPositions);
+  const auto tokens = metadata.GetStrings("tokenizer.ggml.tokens");
+  s.vocab = tokens.ok() && !tokens->empty() ? static_cast<int>(tokens->size())
+                                            : in.Count("vocab_size", kSize);
+  s.norm_epsilon = in.Positive("attention.layer_norm_rms_epsilon");
+  s.pairing = family.gguf_pairing;
+  if (family.multipliers) {
+    s.embedding_scale = in.Positive("embedding_scale", 1);
+    s.residual_scale = in.Positive("residual_scale", 1);
+    s.logit_divisor = in.Positive("logit_scale");
+  }
+  ReadLayers(in, s);
+  SHOAL_RETURN_IF_ERROR(in.status());
+  ReadAttention(in, family, s);
+  ReadRope(in, s);
+  if (family.experts != ExpertStyle::kNone) ReadExperts(in, family, s);
+  for (const char* key : kInertKeys) in.Ignore(key);
+  in.RefuseUnread("");
+  SHOAL_RETURN_IF_ERROR(in.status());
+  return s;
+}
+
+}  // namespace shoal

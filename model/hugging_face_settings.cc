@@ -1,0 +1,185 @@
+#include <algorithm>
+#include <cmath>
+
+#include "common/status_macros.h"
+#include "model/setting_reader.h"
+#include "model/settings.h"
+
+namespace shoal {
+namespace {
+
+Presence RequiredIf(bool condition) { return condition ? Presence::kRequired : Presence::kAbsent; }
+
+// For a setting that has had several names.
+std::string FirstPresent(const SettingReader& in, std::initializer_list<std::string> keys) {
+  const auto key = std::find_if(keys.begin(), keys.end(), [&](const auto& k) { return in.Has(k); });
+  return key == keys.end() ? *keys.begin() : *key;
+}
+
+void ReadAttention(SettingReader& in, const Family& family, Settings& s) {
+  if (family.latent_attention) {
+    s.latent = LatentSettings{.query_rank = in.Count("q_lora_rank", kSize.OrZero(), 0),
+                              .latent_dim = in.Count("kv_lora_rank", kSmallCount),
+                              .value_dim = in.Count("v_head_dim", kSmallCount)};
+    s.rope.dims = in.Count("qk_rope_head_dim", kSmallCount);
+    s.head_dim = in.Count("qk_nope_head_dim", kSmallCount) + s.rope.dims;
+    if (in.Flag("rope_interleave", true)) s.pairing = RopePairing::kAdjacent;
+  } else {
+    s.head_dim = in.Count("head_dim", kSmallCount, s.width / s.layers[0].heads);
+    s.rope.dims = s.head_dim;
+  }
+  s.attention_scale =
+      family.multipliers ? in.Positive("attention_multiplier", 1) : 1 / std::sqrt(s.head_dim);
+  const bool bias = in.Flag("attention_bias", false);
+  s.qkv_bias = RequiredIf(bias || family.qkv_bias);
+  s.output_bias = RequiredIf(bias && family.output_bias && !family.qkv_bias);
+  s.head_norms = RequiredIf(family.head_norms || in.Flag("use_qk_norm", false));
+  if (!in.Flag("is_causal", true)) in.Refuse("is_causal");
+
+  const int layers = static_cast<int>(s.layers.size());
+  bool windowed = in.Flag("use_sliding_window", true);
+  if (in.Has("layer_types.0")) windowed = false;
+  for (int i = 0; i < layers; ++i) {
+    const std::string key = absl::StrCat("layer_types.", i);
+    const std::string type = in.Text(key, "full_attention");
+    windowed |= type == "sliding_attention";
+    if (type != "full_attention" && type != "sliding_attention") in.Refuse(key);
+  }
+  if (windowed) in.RefuseSlidingWindow("sliding_window", s.context);
+}
+
+void ReadYarn(SettingReader& in, const std::string& group, Settings& s) {
+  RopeSettings& rope = s.rope;
+  rope.scaling = RopeSettings::Scaling::kYarn;
+  rope.factor = in.Positive(group + "factor", 1.0 * s.context / rope.original_context);
+  rope.fast_turns = in.Positive(group + "beta_fast", rope.fast_turns);
+  rope.slow_turns = in.Positive(group + "beta_slow", rope.slow_turns);
+  rope.whole_pair_bounds = in.Flag(group + "truncate", true);
+  // DeepSeek's gain on whole heads, and on their rotated part.
+  const double head_strength = in.PositiveOrZero(group + "mscale_all_dim");
+  const double rotated_strength = in.PositiveOrZero(group + "mscale");
+  const double head_gain = YarnGain(rope.factor, head_strength);
+  rope.magnitude = in.Positive(group + "attention_factor",
+                               head_strength != 0 && rotated_strength != 0
+                                   ? YarnGain(rope.factor, rotated_strength) / head_gain
+                                   : YarnGain(rope.factor));
+  if (s.latent) s.attention_scale *= head_gain * head_gain;
+}
+
+// Version 5 of transformers gathers in rope_parameters what was in rope_scaling and at the top.
+void ReadRope(SettingReader& in, const Family& family, Settings& s) {
+  const bool old_spelling = in.Has("rope_scaling.rope_type") || in.Has("rope_scaling.type");
+  const std::string group = old_spelling ? "rope_scaling." : "rope_parameters.";
+  const auto key_of = [&](const std::string& name) {
+    return FirstPresent(in, {group + name, "rope_parameters." + name, name});
+  };
+  RopeSettings& rope = s.rope;
+  rope.base = in.Positive(key_of("rope_theta"), family.rope_base);
+  const std::string share_key = key_of("partial_rotary_factor");
+  const double share = in.Positive(share_key, family.rotary_share);
+  if (share > 1 || (share < 1 && family.rotary_share == 1)) in.Refuse(share_key);
+  rope.dims = static_cast<int>(rope.dims * std::min(share, 1.0));
+  rope.original_context =
+      in.Count(key_of("original_max_position_embeddings"), kPositions, s.context);
+
+  const std::string type_key = FirstPresent(in, {group + "rope_type", group + "type"});
+  const std::string type = in.Text(type_key, "default");
+  in.Ignore(group + "type");
+  if (type == "yarn") {
+    ReadYarn(in, group, s);
+  } else if (type == "llama3") {
+    rope.scaling = RopeSettings::Scaling::kLlama3;
+    rope.factor = in.Positive(group + "factor");
+    rope.slow_turns = in.Positive(group + "low_freq_factor");
+    rope.fast_turns = in.Positive(group + "high_freq_factor");
+  } else if (type == "linear") {
+    rope.scaling = RopeSettings::Scaling::kLinear;
+    rope.factor = in.Positive(group + "factor");
+  } else if (type != "default") {
+    in.Refuse(type_key);
+  }
+  // Someone who adds rope_scaling to a newer config means it to replace the default.
+  if (old_spelling && in.Text("rope_parameters.rope_type", "default") != "default") {
+    in.Refuse("rope_parameters.rope_type");
+  }
+  in.RefuseUnread("rope_scaling.");
+  in.RefuseUnread("rope_parameters.");
+}
+
+void ReadDeepSeekRouting(SettingReader& in, bool v3, Settings& s) {
+  RoutingRule& rule = s.routing;
+  s.shared_experts = in.Count("n_shared_experts", kSmallCount.OrZero(), 0);
+  s.choice_bias = RequiredIf(v3);
+  rule.score = v3 ? RoutingRule::Score::kSigmoid : RoutingRule::Score::kSoftmax;
+  rule.group_score = v3 ? RoutingRule::GroupScore::kSumOfBestTwo : RoutingRule::GroupScore::kBest;
+  rule.scale = in.Positive("routed_scaling_factor");
+  rule.normalize = in.Flag("norm_topk_prob", v3);
+  // For these, transformers and DeepSeek's own code would compute different things.
+  if (rule.normalize && !v3) in.Refuse("norm_topk_prob");
+  const std::string score = v3 ? "sigmoid" : "softmax";
+  if (in.Text("scoring_func", score) != score) in.Refuse("scoring_func");
+  const std::string method = in.Text("topk_method", v3 ? "noaux_tc" : "greedy");
+  if (method == (v3 ? "noaux_tc" : "group_limited_greedy")) {
+    rule.groups = in.Count("n_group", kSmallCount);
+    rule.groups_used = in.Count("topk_group", kSmallCount);
+  } else if (v3 || method != "greedy") {
+    in.Refuse("topk_method");
+  }
+}
+
+void ReadExperts(SettingReader& in, const Metadata& config, const Family& family, Settings& s) {
+  s.experts = in.Count(FirstPresent(in, {"n_routed_experts", "num_local_experts", "num_experts"}),
+                       kSmallCount);
+  s.expert_ffn = in.Count(
+      family.experts == ExpertStyle::kMixtral ? "intermediate_size" : "moe_intermediate_size",
+      kSize);
+  s.routing.top_k = in.Count("num_experts_per_tok", kSmallCount);
+  if (family.experts == ExpertStyle::kQwen) s.routing.normalize = in.Flag("norm_topk_prob", false);
+  if (family.experts >= ExpertStyle::kDeepSeekV2) {
+    ReadDeepSeekRouting(in, family.experts == ExpertStyle::kDeepSeekV3, s);
+  }
+  const int leading_dense = in.Count("first_k_dense_replace", kSmallCount.OrZero(), 0);
+  const int step = in.Count("decoder_sparse_step", kSmallCount, 1);
+  const auto dense = config.GetInts("mlp_only_layers").value_or(std::span<const int64_t>());
+  for (int i = leading_dense; i < s.layers.size(); ++i) {
+    s.layers[i].moe =
+        (i + 1) % step == 0 && std::find(dense.begin(), dense.end(), i) == dense.end();
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Settings> ReadHuggingFaceSettings(const Metadata& config) {
+  SHOAL_ASSIGN_OR_RETURN(const std::string model_type, config.GetString("model_type"));
+  SHOAL_ASSIGN_OR_RETURN(const Family family, FindFamily(&Family::model_type, model_type));
+  SettingReader in(config, "");
+  Settings s{.architecture = family.architecture};
+  s.width = in.Count("hidden_size", kSize);
+  s.vocab = in.Count("vocab_size", kSize);
+  s.context = in.Count("max_position_embeddings", kPositions);
+  const int heads = in.Count("num_attention_heads", kSmallCount);
+  const LayerSettings layer{.heads = heads,
+                            .kv_heads = in.Count("num_key_value_heads", kSmallCount, heads),
+                            .ffn = in.Count("intermediate_size", kSize)};
+  s.layers.assign(in.Count("num_hidden_layers", kSmallCount), layer);
+  s.draft_layers = in.Count(FirstPresent(in, {"num_nextn_predict_layers", "num_mtp_layers"}),
+                            kSmallCount.OrZero(), 0);
+  s.norm_epsilon = in.Positive("rms_norm_eps", family.norm_epsilon);
+  s.output = in.Flag("tie_word_embeddings", false) ? Presence::kOptional : Presence::kRequired;
+  if (family.multipliers) {
+    s.embedding_scale = in.Positive("embedding_multiplier", 1);
+    s.residual_scale = in.Positive("residual_multiplier", 1);
+    s.logit_divisor = in.Positive("logits_scaling", 1);
+  }
+  const std::string activation = in.Text("hidden_act", "silu");
+  if (activation != "silu" && activation != "swish") in.Refuse("hidden_act");
+  if (in.Flag("mlp_bias", false)) in.Refuse("mlp_bias");
+  in.RefuseUnread("per_layer_config.");
+  ReadAttention(in, family, s);
+  ReadRope(in, family, s);
+  if (family.experts != ExpertStyle::kNone) ReadExperts(in, config, family, s);
+  SHOAL_RETURN_IF_ERROR(in.status());
+  return s;
+}
+
+}  // namespace shoal

@@ -1,0 +1,22 @@
+#ifndef SHOAL_MODEL_LOAD_SPEC_H_
+#define SHOAL_MODEL_LOAD_SPEC_H_
+
+#include "absl/status/statusor.h"
+#include "model/checkpoint.h"
+#include "model/model_spec.h"
+
+namespace shoal {
+
+struct SpecOptions {
+  // Hold float matrices as Q8_0, except routers and those whose rows are not whole blocks. It is an
+  // error if that leaves none. The option is part of ModelSpec::header_digest.
+  bool quantize_q8_0 = false;
+};
+
+// Reads no weights but a GGUF file's few RoPE factors. Refuses any setting or tensor that the spec
+// cannot express. Every error names a file.
+absl::StatusOr<ModelSpec> LoadSpec(const Checkpoint& checkpoint, const SpecOptions& options = {});
+
+}  // namespace shoal
+
+#endif  // SHOAL_MODEL_LOAD_SPEC_H_

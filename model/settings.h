@@ -1,0 +1,72 @@
+#ifndef SHOAL_MODEL_SETTINGS_H_
+#define SHOAL_MODEL_SETTINGS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/shapes.h"
+#include "model/metadata.h"
+#include "model/rope.h"
+
+namespace shoal {
+
+// Whether a model has a tensor. GGUF leaves some to the tensor table.
+enum class Presence : uint8_t { kAbsent, kOptional, kRequired };
+
+struct LayerSettings {
+  int heads = 0;  // Zero if the layer has no attention.
+  int kv_heads = 0;
+  int ffn = 0;  // The hidden size of a dense FFN; zero if the layer has none.
+  bool moe = false;
+};
+
+struct LatentSettings {
+  int query_rank = 0;  // May be zero.
+  int latent_dim = 0;
+  int value_dim = 0;
+  bool split_up_projection = false;  // Keys and values have a tensor each, ready to absorb.
+};
+
+// A model's hyperparameters, whichever format they came from.
+struct Settings {
+  std::string architecture;
+  int width = 0;
+  int vocab = 0;
+  int context = 0;
+  std::vector<LayerSettings> layers;
+  int draft_layers = 0;  // Multi-token prediction. They follow `layers`, and are skipped.
+  double norm_epsilon = 0;
+  double embedding_scale = 1;
+  double residual_scale = 1;
+  double logit_divisor = 1;
+  Presence output = Presence::kOptional;  // Without it, the embeddings are tied.
+
+  int head_dim = 0;  // Of a query.
+  double attention_scale = 0;
+  std::optional<LatentSettings> latent;
+  Presence qkv_bias = Presence::kAbsent;
+  Presence output_bias = Presence::kAbsent;
+  Presence head_norms = Presence::kAbsent;
+  RopeSettings rope;
+  RopePairing pairing = RopePairing::kHalves;
+
+  int experts = 0;
+  int expert_ffn = 0;
+  int shared_experts = 0;
+  RoutingRule routing;
+  Presence choice_bias = Presence::kAbsent;
+};
+
+// These refuse whatever Shoal would compute wrongly. Their errors do not name the file.
+absl::StatusOr<Settings> ReadGgufSettings(const Metadata& metadata);
+absl::StatusOr<Settings> ReadHuggingFaceSettings(const Metadata& config);
+
+// Refuses settings that contradict each other.
+absl::Status CheckSettings(const Settings& settings);
+
+}  // namespace shoal
+
+#endif  // SHOAL_MODEL_SETTINGS_H_
