@@ -19,9 +19,17 @@ set(SHOAL_MODEL_PARSER_SOURCES ${parser_sources} PARENT_SCOPE)
 
 add_library(shoal_model STATIC
   ${parser_sources}
-  locate.cc)
+  hub/cache.cc
+  hub/download.cc
+  hub/http.cc
+  hub/hub.cc
+  hub/listing.cc
+  hub/listing_json.cc
+  hub/options.cc
+  locate.cc
+  ollama.cc)
 target_link_libraries(shoal_model
   PUBLIC shoal_kernels nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::UTF8PROC)
+  PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::UTF8PROC)
 
 add_subdirectory(text)

@@ -1,0 +1,77 @@
+#include "model/ollama.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "common/file.h"
+#include "common/status_macros.h"
+#include "model/hub/listing.h"
+#include "model/hub/options.h"
+#include "model/json_file.h"
+
+namespace shoal {
+namespace {
+
+// The path under manifests/ is host/user/name/tag, and all but the name have defaults.
+absl::StatusOr<std::string> ManifestName(const std::string& name) {
+  const size_t colon = name.find(':', name.rfind('/') + 1);
+  const std::string tag = colon == name.npos ? "latest" : name.substr(colon + 1);
+  const auto slashes = std::count(name.begin(), name.end(), '/');
+  std::string path = absl::StrCat(slashes < 2 ? "registry.ollama.ai/" : "",
+                                  slashes < 1 ? "library/" : "", name.substr(0, colon), "/", tag);
+  if (slashes > 2 || !IsInnerPath(path)) {
+    return absl::InvalidArgumentError("an Ollama model is named ollama:name or ollama:name:tag");
+  }
+  return path;
+}
+
+absl::StatusOr<std::string> BlobName(const nlohmann::json& manifest) {
+  std::vector<std::string> digests;
+  for (const nlohmann::json& layer : JsonMember(manifest, "layers")) {
+    const nlohmann::json& type = JsonMember(layer, "mediaType");
+    const nlohmann::json& digest = JsonMember(layer, "digest");
+    if (type == "application/vnd.ollama.image.adapter") {
+      return absl::InvalidArgumentError("the model has a LoRA adapter, which is not supported");
+    }
+    if (type == "application/vnd.ollama.image.model" && digest.is_string())
+      digests.push_back(digest);
+  }
+  absl::string_view hash = digests.size() == 1 ? absl::string_view(digests[0]) : "";
+  if (!absl::ConsumePrefix(&hash, "sha256:") || !IsHex(hash, kSha256Digits)) {
+    return absl::InvalidArgumentError("the manifest does not name one GGUF file");
+  }
+  return absl::StrCat("sha256-", hash);
+}
+
+}  // namespace
+
+std::vector<std::string> OllamaStores() {
+  std::vector<std::string> stores = {EnvironmentPath("OLLAMA_MODELS", "~/.ollama/models")};
+  if (EnvironmentValue("OLLAMA_MODELS").empty())
+    stores.emplace_back("/usr/share/ollama/.ollama/models");
+  return stores;
+}
+
+absl::StatusOr<std::string> FindOllamaModel(const std::string& name,
+                                            const std::vector<std::string>& stores) {
+  SHOAL_ASSIGN_OR_RETURN(const std::string manifest_name, ManifestName(name));
+  for (const std::string& store : stores) {
+    const std::string path = absl::StrCat(store, "/manifests/", manifest_name);
+    const absl::StatusOr<nlohmann::json> manifest = ReadJsonFile(path);
+    if (absl::IsNotFound(manifest.status())) continue;
+    SHOAL_RETURN_IF_ERROR(manifest.status());
+    const absl::StatusOr<std::string> blob_name = BlobName(*manifest);
+    SHOAL_RETURN_IF_ERROR(WithContext(blob_name.status(), path));
+    std::string blob = absl::StrCat(store, "/blobs/", *blob_name);
+    if (access(blob.c_str(), R_OK) != 0) return ErrnoError(blob);
+    return blob;
+  }
+  return absl::NotFoundError(absl::StrCat("no such model in ", absl::StrJoin(stores, " or "),
+                                          "; see `ollama list`, or set OLLAMA_MODELS"));
+}
+
+}  // namespace shoal

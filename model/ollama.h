@@ -1,0 +1,20 @@
+#ifndef SHOAL_MODEL_OLLAMA_H_
+#define SHOAL_MODEL_OLLAMA_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace shoal {
+
+// OLLAMA_MODELS, or else the stores of a user's Ollama and of the system service.
+std::vector<std::string> OllamaStores();
+
+// The GGUF blob of `[[host/]user/]name[:tag]`, from the first store that has the model.
+absl::StatusOr<std::string> FindOllamaModel(const std::string& name,
+                                            const std::vector<std::string>& stores);
+
+}  // namespace shoal
+
+#endif  // SHOAL_MODEL_OLLAMA_H_
