@@ -10,6 +10,8 @@ include(cmake/Dependencies.cmake)
 add_subdirectory(common)
 add_subdirectory(kernels)
 add_subdirectory(model)
+add_subdirectory(proto)
+add_subdirectory(worker)
 
 if(SHOAL_BUILD_TESTS)
   enable_testing()

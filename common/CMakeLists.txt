@@ -1,5 +1,8 @@
 add_library(shoal_common STATIC
+  address.cc
   file.cc
+  host.cc
+  logger.cc
   portable_math.cc
   size.cc)
 target_link_libraries(shoal_common PUBLIC

@@ -1,0 +1,23 @@
+#ifndef SHOAL_COMMON_HOST_H_
+#define SHOAL_COMMON_HOST_H_
+
+#include <cstdint>
+#include <string>
+
+// What this process may use of its host. `root` prefixes /proc and /sys, for tests.
+namespace shoal {
+
+// The CPUs in its affinity mask, capped by the quota of its cgroup and of every parent.
+int UsableCpus(const std::string& root = "");
+
+// Free memory, capped by its cgroups' limits. Page cache counts as free.
+uint64_t AvailableMemory(const std::string& root = "");
+
+std::string HostName();
+
+// Equal for processes that can open each other's memory files and that share a network.
+std::string SharedMemoryDomain();
+
+}  // namespace shoal
+
+#endif  // SHOAL_COMMON_HOST_H_

@@ -1,0 +1,39 @@
+#ifndef SHOAL_COMMON_LOGGER_H_
+#define SHOAL_COMMON_LOGGER_H_
+
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace shoal {
+
+enum class LogLevel { kInfo, kWarning, kError };
+
+// Writes whole lines to stderr. Thread-safe, and cheap to copy.
+class Logger {
+ public:
+  Logger(std::string process, LogLevel least) : process_(std::move(process)), least_(least) {}
+
+  template <typename... Parts>
+  void Info(const Parts&... parts) const {
+    if (least_ <= LogLevel::kInfo) Write("info", absl::StrCat(parts...));
+  }
+  template <typename... Parts>
+  void Warning(const Parts&... parts) const {
+    if (least_ <= LogLevel::kWarning) Write("warning", absl::StrCat(parts...));
+  }
+
+ private:
+  void Write(absl::string_view level, absl::string_view message) const;
+
+  std::string process_;
+  LogLevel least_;
+};
+
+// Escapes control characters, so that outside text cannot forge a line or drive a terminal.
+std::string Printable(absl::string_view text);
+
+}  // namespace shoal
+
+#endif  // SHOAL_COMMON_LOGGER_H_

@@ -1,0 +1,269 @@
+#include "model/footprint.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "common/size.h"
+#include "kernels/device.h"
+
+namespace shoal {
+namespace {
+
+size_t OptionalVectorBytes(const std::optional<TensorRef>& tensor) {
+  return tensor ? VectorBytes(*tensor) : 0;
+}
+
+size_t LinearBytes(const LinearSpec& linear) {
+  return MatrixBytes(linear.weight) + OptionalVectorBytes(linear.bias);
+}
+
+size_t PartBytes(std::monostate /*absent*/) { return 0; }
+
+size_t PartBytes(const GqaSpec& gqa) {
+  return VectorBytes(gqa.norm) + LinearBytes(gqa.query) + LinearBytes(gqa.key) +
+         LinearBytes(gqa.value) + LinearBytes(gqa.output) + OptionalVectorBytes(gqa.query_norm) +
+         OptionalVectorBytes(gqa.key_norm);
+}
+
+size_t PartBytes(const MlaSpec& mla) {
+  return VectorBytes(mla.norm) + (mla.query_down ? MatrixBytes(*mla.query_down) : 0) +
+         OptionalVectorBytes(mla.query_norm) + MatrixBytes(mla.query) + MatrixBytes(mla.latent) +
+         VectorBytes(mla.latent_norm) + MatrixBytes(mla.output) +
+         mla.heads * (MatrixBytes(mla.key_up[0]) + MatrixBytes(mla.value_up[0]));
+}
+
+size_t PartBytes(const DenseSpec& dense) {
+  return VectorBytes(dense.norm) + dense.ffn.shape().slot_bytes();
+}
+
+size_t PartBytes(const MoeSpec& moe) {
+  return VectorBytes(moe.norm) + MatrixBytes(moe.router) + OptionalVectorBytes(moe.choice_bias) +
+         (moe.shared ? moe.shared->shape().slot_bytes() : 0);
+}
+
+// Grows each buffer to the most that any part of a slice needs.
+class ScratchSizer {
+ public:
+  ScratchSizer(const ModelSpec& spec, const RunShape& shape, int threads)
+      : spec_(spec), shape_(shape), rows_(shape.step_rows), threads_(threads) {}
+
+  void AddStage(const Slice& slice) {
+    const size_t sequences = std::min<size_t>(rows_, kMaxStepSequences);
+    Grow(sizes_.lane.residual, Floats(spec_.width));
+    Grow(sizes_.lane.angles, Floats(2 * spec_.rope.frequencies.size()));
+    Grow(sizes_.lane.sequences, sequences * sizeof(SequenceSpan));
+    Grow(sizes_.lane.pages, sequences * CeilDiv(shape_.context, kPageTokens) * sizeof(int32_t));
+    Grow(sizes_.normed, Floats(spec_.width));
+    Grow(sizes_.index, rows_ * sizeof(int32_t));
+    for (int index = slice.first_layer; index < slice.end_layer; ++index) {
+      const LayerSpec& layer = spec_.layers[index];
+      std::visit([&](const auto& mixer) { Add(mixer, layer); }, layer.mixer);
+      std::visit([&](const auto& ffn) { Add(ffn, layer); }, layer.ffn);
+      const auto held = slice.experts.find(index);
+      if (layer.moe() != nullptr &&
+          (held == slice.experts.end() || held->second.size() < layer.moe()->experts.size())) {
+        AddExpertTraffic(*layer.moe());
+        sizes_.lanes = 2;  // One micro-batch runs while another waits for a shard.
+      }
+    }
+    if (slice.samples(spec_)) {
+      const size_t logits = std::min<size_t>(rows_, kLogitRows) * spec_.vocab * sizeof(float);
+      Grow(sizes_.temporary, logits);
+      Grow(sizes_.staging, logits);
+      AddMatMul(1, spec_.width);
+    }
+  }
+
+  void AddExperts(const MoeSpec& moe) {
+    const FfnShape shape = moe.experts[0].shape();
+    const int top_k = moe.routing.top_k;
+    Grow(sizes_.lane.routes, rows_ * top_k * sizeof(int32_t));
+    Grow(sizes_.lane.expert_outputs, rows_ * top_k * spec_.width * sizeof(uint16_t));
+    Grow(sizes_.expert_input, rows_ * ActivationRowBytes(shape.input_format(), spec_.width));
+    Grow(sizes_.workspace, FfnWorkspaceBytes(shape, rows_, moe.experts.size(), top_k, threads_));
+  }
+
+  void AddExpertTraffic(const MoeSpec& moe) {
+    AddExperts(moe);
+    Grow(sizes_.index, sizes_.lane.routes);
+    Grow(sizes_.gathered, std::max(sizes_.lane.expert_outputs, sizes_.expert_input));
+  }
+
+  ScratchSizes Finish() {
+    const ScratchSizes::Lane& lane = sizes_.lane;
+    Grow(sizes_.staging, std::max({lane.residual, lane.angles, lane.sequences, lane.pages,
+                                   lane.routes, sizes_.index, sizes_.gathered}));
+    return sizes_;
+  }
+
+ private:
+  static void Grow(size_t& size, size_t needed) {
+    size = std::max(size, RoundUp(needed, kDeviceAlignment));
+  }
+  size_t Floats(size_t per_row) const {
+    return RoundUp(rows_ * per_row * sizeof(float), kDeviceAlignment);
+  }
+
+  void AddMatMul(int heads, int cols) {
+    Grow(sizes_.workspace, MatMulWorkspaceBytes(rows_, heads, cols, threads_));
+  }
+  void AddFfn(const FfnTensors& ffn) {
+    Grow(sizes_.workspace, FfnWorkspaceBytes(ffn.shape(), rows_, 1, 1, threads_));
+  }
+  void AddAttention(const LayerSpec& layer, int heads) {
+    AddMatMul(1, spec_.width);
+    Grow(sizes_.workspace, AttentionWorkspaceBytes(*KvShapeOf(layer, shape_.kv_type), rows_, heads,
+                                                   shape_.context, threads_));
+  }
+
+  void Add(std::monostate /*absent*/, const LayerSpec& /*layer*/) {}
+
+  void Add(const GqaSpec& gqa, const LayerSpec& layer) {
+    Grow(sizes_.temporary,
+         2 * Floats(gqa.heads * gqa.head_dim) + 2 * Floats(gqa.kv_heads * gqa.head_dim));
+    AddMatMul(1, gqa.output.weight.cols);
+    AddAttention(layer, gqa.heads);
+  }
+
+  void Add(const MlaSpec& mla, const LayerSpec& layer) {
+    const int key_dim = mla.latent_dim + mla.rope_dim;
+    Grow(sizes_.temporary, Floats(mla.query_down ? mla.query_down->rows : 0) + Floats(key_dim) +
+                               Floats(mla.query.rows) + Floats(mla.heads * key_dim) +
+                               Floats(mla.heads * mla.latent_dim) + Floats(mla.output.cols));
+    AddMatMul(1, mla.query.cols);
+    AddMatMul(mla.heads, mla.nope_dim);
+    AddMatMul(mla.heads, mla.latent_dim);
+    AddMatMul(1, mla.output.cols);
+    AddAttention(layer, mla.heads);
+  }
+
+  void Add(const DenseSpec& dense, const LayerSpec& /*layer*/) { AddFfn(dense.ffn); }
+
+  void Add(const MoeSpec& moe, const LayerSpec& /*layer*/) {
+    Grow(sizes_.temporary, Floats(moe.experts.size()));
+    Grow(sizes_.lane.route_weights, Floats(moe.routing.top_k));
+    AddMatMul(1, spec_.width);
+    AddExperts(moe);
+    if (moe.shared) AddFfn(*moe.shared);
+  }
+
+  const ModelSpec& spec_;
+  const RunShape& shape_;
+  size_t rows_;
+  int threads_;
+  ScratchSizes sizes_;
+};
+
+}  // namespace
+
+int Slice::expert_count() const {
+  int count = 0;
+  for (const auto& [layer, held] : experts) count += held.size();
+  return count;
+}
+
+absl::Status CheckRunShape(const ModelSpec& spec, const RunShape& shape) {
+  if (shape.context < 2 || shape.context > spec.max_context) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--context is %d, but must be from 2 to this model's limit of %d",
+                        shape.context, spec.max_context));
+  }
+  if (int64_t{shape.kv_pages} * kPageTokens < shape.context) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--kv-tokens must hold at least one context of %d; raise it, or lower --context",
+        shape.context));
+  }
+  if (shape.step_rows < 1 || shape.step_rows > kMaxStepRows) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--step-tokens must be from 1 to %d", kMaxStepRows));
+  }
+  for (const LayerSpec& layer : spec.layers) {
+    const std::optional<KvShape> kv = KvShapeOf(layer, shape.kv_type);
+    if (kv && kv->type == KvType::kQ8_0 && (kv->key_dim % 32 != 0 || kv->value_dim % 32 != 0)) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "--kv-type q8_0 needs heads whose size is a multiple of 32, but this model's keys have "
+          "%d values and its values %d; use f16",
+          kv->key_dim, kv->value_dim));
+    }
+  }
+  return absl::OkStatus();
+}
+
+size_t MatrixBytes(const TensorRef& tensor) {
+  return PackedMatrixBytes(tensor.type, tensor.rows, tensor.cols);
+}
+
+size_t VectorBytes(const TensorRef& tensor) {
+  return RoundUp(tensor.cols * sizeof(float), kDeviceAlignment);
+}
+
+size_t LayerBytes(const LayerSpec& layer) {
+  const auto bytes = [](const auto& part) { return PartBytes(part); };
+  return std::visit(bytes, layer.mixer) + std::visit(bytes, layer.ffn);
+}
+
+size_t ExpertTableBytes(const MoeSpec& moe) {
+  return RoundUp(moe.experts.size() * sizeof(std::byte*), kDeviceAlignment);
+}
+
+size_t ExpertBytes(const MoeSpec& moe, size_t count) {
+  return ExpertTableBytes(moe) + count * moe.experts[0].shape().slot_bytes();
+}
+
+std::optional<KvShape> KvShapeOf(const LayerSpec& layer, KvType type) {
+  if (const auto* gqa = std::get_if<GqaSpec>(&layer.mixer)) {
+    return KvShape{type, gqa->kv_heads, gqa->head_dim, gqa->head_dim};
+  }
+  if (const auto* mla = std::get_if<MlaSpec>(&layer.mixer)) {
+    return KvShape{type, 1, mla->latent_dim + mla->rope_dim, mla->latent_dim, true};
+  }
+  return std::nullopt;
+}
+
+size_t KvBytes(const LayerSpec& layer, const RunShape& shape) {
+  const std::optional<KvShape> kv = KvShapeOf(layer, shape.kv_type);
+  return kv ? KvPageBytes(*kv) * shape.kv_pages : 0;
+}
+
+size_t ScratchSizes::device_bytes() const {
+  return lanes * (lane.residual + lane.angles + lane.sequences + lane.pages + lane.routes +
+                  lane.route_weights + lane.expert_outputs) +
+         normed + temporary + index + expert_input + gathered + workspace;
+}
+
+ScratchSizes ScratchOf(const ModelSpec& spec, const Slice& slice, const RunShape& shape,
+                       int threads) {
+  ScratchSizer sizer(spec, shape, threads);
+  if (slice.has_stage()) {
+    sizer.AddStage(slice);
+  } else {
+    for (const auto& [layer, held] : slice.experts) {
+      sizer.AddExpertTraffic(*spec.layers[layer].moe());
+    }
+  }
+  return sizer.Finish();
+}
+
+Footprint FootprintOf(const ModelSpec& spec, const Slice& slice, const RunShape& shape,
+                      int threads) {
+  Footprint footprint;
+  for (int layer = slice.first_layer; layer < slice.end_layer; ++layer) {
+    footprint.weights += LayerBytes(spec.layers[layer]);
+    footprint.kv += KvBytes(spec.layers[layer], shape);
+  }
+  for (const auto& [layer, held] : slice.experts) {
+    footprint.weights += ExpertBytes(*spec.layers[layer].moe(), held.size());
+  }
+  if (slice.embeds()) footprint.weights += MatrixBytes(spec.embedding);
+  if (slice.samples(spec)) {
+    footprint.weights += VectorBytes(spec.output_norm);
+    if (!slice.embeds() || spec.output != spec.embedding) {
+      footprint.weights += MatrixBytes(spec.output);
+    }
+  }
+  const ScratchSizes scratch = ScratchOf(spec, slice, shape, threads);
+  footprint.scratch = scratch.device_bytes() + scratch.staging;
+  return footprint;
+}
+
+}  // namespace shoal

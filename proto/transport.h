@@ -1,0 +1,41 @@
+#ifndef SHOAL_PROTO_TRANSPORT_H_
+#define SHOAL_PROTO_TRANSPORT_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/address.h"
+
+namespace grpc {
+class Channel;
+class Server;
+class ServerBuilder;
+class Status;
+}  // namespace grpc
+
+// gRPC, set up the same way in every process.
+namespace shoal {
+
+// A worker that has nothing else to say says so this often.
+inline constexpr absl::Duration kHeartbeat = absl::Seconds(2);
+// For the first message of a stream.
+inline constexpr absl::Duration kGreetingTimeout = absl::Seconds(15);
+
+// A connection of its own, which notices within seconds if the other side freezes.
+std::shared_ptr<grpc::Channel> ConnectTo(const std::string& address);
+
+// Starts a server whose services are already registered. Port 0 is replaced by the one chosen.
+absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(grpc::ServerBuilder& builder,
+                                                     Address& address);
+
+absl::Status FromGrpc(const grpc::Status& status);
+grpc::Status ToGrpc(const absl::Status& status);
+
+// gRPC logs failures that Shoal reports better itself. Setting GRPC_VERBOSITY brings them back.
+void SilenceGrpcLog();
+
+}  // namespace shoal
+
+#endif  // SHOAL_PROTO_TRANSPORT_H_

@@ -1,0 +1,28 @@
+#ifndef SHOAL_TESTS_SUPPORT_LOCAL_MODEL_H_
+#define SHOAL_TESTS_SUPPORT_LOCAL_MODEL_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/model_spec.h"
+
+namespace shoal {
+
+struct LocalModelOptions {
+  int threads = 1;
+  std::string kernels;  // Empty for the fastest.
+  KvType kv_type = KvType::kF16;
+  int chunk = 256;  // Tokens in a step.
+};
+
+// Runs the workers' own forward pass in this process, and returns [tokens][vocab] logits.
+absl::StatusOr<std::vector<float>> ComputeLogits(const ModelSpec& spec,
+                                                 std::span<const int32_t> tokens,
+                                                 const LocalModelOptions& options = {});
+
+}  // namespace shoal
+
+#endif  // SHOAL_TESTS_SUPPORT_LOCAL_MODEL_H_

@@ -1,0 +1,27 @@
+# What runs a slice of a model on a device, with no threads or sockets.
+add_library(shoal_compute STATIC
+  expert_exchange.cc
+  forward_pass.cc
+  holdings.cc
+  layer_ops.cc
+  layer_weights.cc
+  sampler.cc
+  scratch.cc
+  step_check.cc
+  tensor_reader.cc)
+target_link_libraries(shoal_compute PUBLIC shoal_messages shoal_model)
+
+add_library(shoal_worker STATIC
+  engine.cc
+  link/connector.cc
+  link/doorbell.cc
+  link/framing.cc
+  link/grpc_link.cc
+  link/shared_segment.cc
+  link/shm_link.cc
+  peer.cc
+  plan_view.cc
+  shard_role.cc
+  stage_role.cc
+  worker.cc)
+target_link_libraries(shoal_worker PUBLIC shoal_compute shoal_proto)

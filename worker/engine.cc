@@ -1,0 +1,204 @@
+#include "worker/engine.h"
+
+#include "absl/time/clock.h"
+#include "common/size.h"
+#include "common/status_macros.h"
+#include "model/checkpoint.h"
+#include "model/load_spec.h"
+#include "worker/shard_role.h"
+#include "worker/stage_role.h"
+
+namespace shoal {
+namespace {
+
+constexpr absl::Duration kIdleWait = absl::Minutes(1);
+constexpr absl::Duration kProgressPeriod = absl::Milliseconds(200);
+constexpr size_t kDescriptionRoom = 256 << 10;
+
+}  // namespace
+
+void Engine::Post(cluster::CoordinatorMessage message) {
+  if (message.has_plan()) newest_epoch_ = message.plan().epoch();
+  {
+    absl::MutexLock lock(&mutex_);
+    mail_.push_back(std::move(message));
+  }
+  bell_.Ring();
+}
+
+void Engine::Offer(AcceptedLink link) {
+  {
+    absl::MutexLock lock(&mutex_);
+    offered_.push_back(std::move(link));
+  }
+  bell_.Ring();
+}
+
+void Engine::Stop() {
+  stopping_ = true;
+  bell_.Ring();
+}
+
+void Engine::Run() {
+  for (uint32_t seen = bell_.rings(); !stopping_; seen = bell_.rings()) {
+    ReadMail();
+    AdoptLinks();
+    const absl::StatusOr<bool> worked = role_ ? role_->Poll() : false;
+    if (!worked.ok()) {
+      ReportFault(worked.status(), /*own_fault=*/false);
+    } else if (!*worked) {
+      bell_.Wait(seen, kIdleWait);
+    }
+  }
+  role_.reset();
+}
+
+void Engine::ReadMail() {
+  {
+    absl::MutexLock lock(&mutex_);
+    reading_.swap(mail_);
+  }
+  for (cluster::CoordinatorMessage& message : reading_) {
+    if (message.has_plan()) {
+      role_.reset();
+      plan_ = std::move(*message.mutable_plan());
+      if (plan_.epoch() == newest_epoch_) ApplyPlan();
+    } else if (role_ && (!message.has_step() || message.step().epoch() == plan_.epoch())) {
+      role_->Obey(message);
+    }
+  }
+  reading_.clear();
+}
+
+void Engine::ApplyPlan() {
+  const absl::Status opened = OpenModel();
+  const absl::StatusOr<PlanView> view =
+      opened.ok() ? ViewPlan(plan_, *spec_, options_.incarnation) : opened;
+  if (const absl::Status loaded = view.ok() ? Load(*view) : view.status(); !loaded.ok()) {
+    if (!absl::IsCancelled(loaded)) ReportFault(loaded, /*own_fault=*/true);
+    return;
+  }
+  cluster::WorkerMessage message;
+  cluster::PlanProgress& progress = *message.mutable_progress();
+  if (const absl::Status linked = TakeRole(*view, progress); !linked.ok()) {
+    ReportFault(linked, /*own_fault=*/false);
+    return;
+  }
+  const Slice& slice = view->slice;
+  log_.Info("plan ", plan_.epoch(), ": holds ", slice.end_layer - slice.first_layer, " layers and ",
+            slice.expert_count(), " experts in ", FormatSize(holdings_->allocated().total()),
+            "; read ", FormatSize(loaded_bytes_));
+  progress.set_epoch(plan_.epoch());
+  progress.set_loaded_bytes(loaded_bytes_);
+  progress.set_ready(true);
+  progress.set_weights_digest(holdings_->weights_digest());
+  options_.send(std::move(message));
+}
+
+absl::Status Engine::OpenModel() {
+  const std::string& path = options_.model_path.empty() ? plan_.model_path() : options_.model_path;
+  const std::string wanted =
+      absl::StrCat(path, " ", plan_.header_digest(), " ", plan_.quantize_q8_0());
+  if (wanted == opened_) return absl::OkStatus();
+  opened_.clear();
+  holdings_.reset();
+  const absl::StatusOr<Checkpoint> checkpoint = OpenCheckpoint(path);
+  if (!checkpoint.ok()) {
+    return {checkpoint.status().code(),
+            absl::StrCat(checkpoint.status().message(),
+                         "; give the worker its own copy of the model with --model")};
+  }
+  SHOAL_ASSIGN_OR_RETURN(spec_, LoadSpec(*checkpoint, {.quantize_q8_0 = plan_.quantize_q8_0()}));
+  if (spec_->header_digest != plan_.header_digest()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("its model ", path, " differs from the coordinator's ", plan_.model_path()));
+  }
+  holdings_.emplace(*spec_, device_);
+  opened_ = wanted;
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Load(const PlanView& view) {
+  loaded_bytes_ = 0;
+  absl::Time reported = absl::Now();
+  return holdings_->Apply(view.slice, view.shape, [&](uint64_t bytes) {
+    loaded_bytes_ = bytes;
+    if (absl::Now() - reported > kProgressPeriod) {
+      reported = absl::Now();
+      cluster::WorkerMessage message;
+      message.mutable_progress()->set_epoch(plan_.epoch());
+      message.mutable_progress()->set_loaded_bytes(bytes);
+      options_.send(std::move(message));
+    }
+    return !stopping_ && newest_epoch_ == plan_.epoch();
+  });
+}
+
+absl::Status Engine::TakeRole(const PlanView& view, cluster::PlanProgress& progress) {
+  if (!view.slice.has_stage()) {
+    if (view.self != nullptr) role_ = std::make_unique<ShardRole>(*holdings_, log_);
+    return absl::OkStatus();
+  }
+  Downstream downstream{.owners = view.owners};
+  downstream.report = [this](cluster::StepResult& result) {
+    cluster::WorkerMessage message;
+    message.mutable_result()->Swap(&result);
+    options_.send(std::move(message));
+  };
+  if (view.next_stage != nullptr) {
+    SHOAL_ASSIGN_OR_RETURN(downstream.next_stage, Dial(view, *view.next_stage, progress));
+  }
+  for (const cluster::Assignment* shard : view.shards) {
+    SHOAL_ASSIGN_OR_RETURN(Peer peer, Dial(view, *shard, progress));
+    downstream.shards.push_back(std::move(peer));
+  }
+  role_ = std::make_unique<StageRole>(*holdings_, std::move(downstream), log_);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Peer> Engine::Dial(const PlanView& view, const cluster::Assignment& to,
+                                  cluster::PlanProgress& progress) {
+  DialRequest request{to.address(), options_.incarnation, to.incarnation(), plan_.epoch()};
+  if (!plan_.grpc_links_only() && to.host() == view.self->host()) {
+    // A full step's rows fit, so the peer can start while this worker goes on computing.
+    request.ring_bytes = view.shape.step_rows * sizeof(float) * spec_->width + kDescriptionRoom;
+  }
+  absl::StatusOr<std::unique_ptr<Link>> link = DialLink(request, bell_);
+  if (!link.ok()) {
+    return WithContext(link.status(), absl::StrCat("cannot link from ", view.self->address(),
+                                                   " to ", to.name(), " at ", to.address()));
+  }
+  (*progress.mutable_link_kinds())[to.name()] = (*link)->kind();
+  return Peer(to.name(), {plan_.epoch(), options_.incarnation, to.incarnation()}, *std::move(link));
+}
+
+// A peer may get a plan, and dial, before this worker has it. Such a link waits.
+void Engine::AdoptLinks() {
+  absl::MutexLock lock(&mutex_);
+  std::erase_if(offered_, [&](AcceptedLink& offer) {
+    if (offer.epoch > plan_.epoch()) return !offer.link->Flush().ok();
+    if (offer.epoch < plan_.epoch() || !role_) return true;
+    for (const cluster::Assignment& worker : plan_.workers()) {
+      if (worker.incarnation() != offer.peer_incarnation) continue;
+      role_->AddUpstream(Peer(worker.name(),
+                              {plan_.epoch(), options_.incarnation, worker.incarnation()},
+                              std::move(offer.link)));
+      break;
+    }
+    return true;
+  });
+}
+
+// The role ends here. The coordinator decides what comes next, and says so with a new plan.
+void Engine::ReportFault(const absl::Status& status, bool own_fault) {
+  role_.reset();
+  log_.Info("plan ", plan_.epoch(), " stopped: ", status.message());
+  cluster::WorkerMessage message;
+  cluster::Fault& fault =
+      own_fault ? *message.mutable_worker_fault() : *message.mutable_link_fault();
+  fault.set_epoch(plan_.epoch());
+  fault.set_cause(std::string(status.message()));
+  options_.send(std::move(message));
+}
+
+}  // namespace shoal

@@ -1,0 +1,75 @@
+#ifndef SHOAL_WORKER_ENGINE_H_
+#define SHOAL_WORKER_ENGINE_H_
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "common/logger.h"
+#include "worker/holdings.h"
+#include "worker/link/connector.h"
+#include "worker/plan_view.h"
+#include "worker/role.h"
+
+namespace shoal {
+
+// The one thread that drives a worker's device: it applies plans and plays the role that each
+// gives.
+class Engine {
+ public:
+  struct Options {
+    uint64_t incarnation = 0;
+    std::string model_path;                            // If empty, the plan's.
+    std::function<void(cluster::WorkerMessage)> send;  // To the coordinator. Must not block.
+  };
+
+  Engine(Options options, Device& device, const Doorbell& bell, const Logger& log)
+      : options_(std::move(options)), device_(device), bell_(bell), log_(log) {}
+
+  // Works until Stop().
+  void Run();
+
+  // These may be called from any thread.
+  void Post(cluster::CoordinatorMessage message);
+  void Offer(AcceptedLink link);
+  void Stop();
+
+ private:
+  void ReadMail();
+  void ApplyPlan();
+  absl::Status OpenModel();
+  absl::Status Load(const PlanView& view);
+  absl::Status TakeRole(const PlanView& view, cluster::PlanProgress& progress);
+  absl::StatusOr<Peer> Dial(const PlanView& view, const cluster::Assignment& to,
+                            cluster::PlanProgress& progress);
+  void AdoptLinks();
+  void ReportFault(const absl::Status& status, bool own_fault);
+
+  const Options options_;
+  Device& device_;
+  const Doorbell& bell_;
+  const Logger& log_;
+
+  absl::Mutex mutex_;
+  std::vector<cluster::CoordinatorMessage> mail_ ABSL_GUARDED_BY(mutex_);
+  std::vector<AcceptedLink> offered_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<uint64_t> newest_epoch_ = 0;  // A newer plan cuts a load short.
+  std::atomic<bool> stopping_ = false;
+
+  // Run()'s thread alone uses the rest.
+  std::vector<cluster::CoordinatorMessage> reading_;
+  cluster::Plan plan_;
+  std::string opened_;  // Identifies spec_.
+  std::optional<ModelSpec> spec_;
+  std::optional<Holdings> holdings_;
+  uint64_t loaded_bytes_ = 0;
+  std::unique_ptr<Role> role_;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_WORKER_ENGINE_H_

@@ -1,0 +1,70 @@
+#ifndef SHOAL_WORKER_FORWARD_PASS_H_
+#define SHOAL_WORKER_FORWARD_PASS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "shoal/cluster/step.pb.h"
+#include "worker/expert_exchange.h"
+#include "worker/holdings.h"
+#include "worker/layer_ops.h"
+#include "worker/sampler.h"
+
+namespace shoal {
+
+// One micro-batch on its way through a stage. It moves a layer at a time and pauses at remote
+// experts, so the caller can run another micro-batch meanwhile. It allocates nothing once built.
+class ForwardPass {
+ public:
+  ForwardPass(Holdings& holdings, const Lane& lane, RemoteShards& shards);
+
+  // The step to begin next is parsed into this, to reuse its memory.
+  cluster::Step& step() { return step_; }
+
+  // `activations` come from the previous stage, and are empty on the first. Sequences that are
+  // `cancelled` are removed from the step.
+  absl::Status Begin(std::span<const std::byte> activations,
+                     absl::FunctionRef<bool(uint64_t sequence)> cancelled);
+
+  // Runs to the end of a layer, or to its remote experts. Needs !finished() and !waiting().
+  absl::Status Advance();
+
+  bool finished() const { return layer_ == holdings_.slice().end_layer; }
+  bool waiting() const { return exchange_.waiting(); }
+  ExpertExchange& exchange() { return exchange_; }
+
+  // Whether Advance() would reach a layer's KV before `older` has. A later chunk of a prompt needs
+  // the earlier one's KV, and a later step may reuse pages that an earlier one still reads.
+  bool WouldOvertake(const ForwardPass& older) const {
+    return !routed_ && layer_ >= older.layer_ + (older.routed_ ? 1 : 0);
+  }
+
+  // Once finished. The activations are valid until the holdings' scratch is next used.
+  absl::StatusOr<std::span<const std::byte>> Activations();
+  absl::Status Sample(Sampler& sampler, cluster::StepResult& result);
+
+ private:
+  absl::Status TakeInput(std::span<const std::byte> activations,
+                         absl::FunctionRef<bool(uint64_t)> cancelled);
+  void DescribeRows();
+  void KeepOutputRows();
+
+  Holdings& holdings_;
+  const Lane& lane_;
+  ExpertExchange exchange_;
+  cluster::Step step_;
+  Batch batch_;
+  int layer_;
+  bool routed_ = false;  // The layer's mixer is done, and its experts are not yet combined.
+
+  std::vector<int32_t> integers_;
+  std::vector<float> angles_;
+  std::vector<SequenceSpan> spans_;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_WORKER_FORWARD_PASS_H_

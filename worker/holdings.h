@@ -1,0 +1,83 @@
+#ifndef SHOAL_WORKER_HOLDINGS_H_
+#define SHOAL_WORKER_HOLDINGS_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "kernels/device.h"
+#include "model/footprint.h"
+#include "worker/layer_weights.h"
+#include "worker/scratch.h"
+
+namespace shoal {
+
+// Everything that a worker keeps on its device: weights, KV and scratch.
+class Holdings {
+ public:
+  // Both must outlive this.
+  Holdings(const ModelSpec& spec, Device& device) : spec_(spec), device_(device) {}
+
+  // Changes what is held into `slice`. Layers, experts and KV that stay are neither read again nor
+  // lost. After an error, only another Apply may follow; it keeps what this one had loaded.
+  absl::Status Apply(const Slice& slice, const RunShape& shape, const LoadProgress& progress);
+
+  const ModelSpec& spec() const { return spec_; }
+  Device& device() const { return device_; }
+  const Slice& slice() const { return slice_; }
+  const RunShape& shape() const { return shape_; }
+  Scratch& scratch() { return *scratch_; }
+
+  // Each of these needs the slice to hold what it names.
+  const LayerWeights& layer(int index) const { return layers_.at(index); }
+  KvCache kv(int index) const;
+  Matrix embedding() const;
+  DeviceVector output_norm() const;
+  Matrix output() const;
+  // Empty if none of the layer's experts is held.
+  DeviceSpan<const std::byte* const> expert_slots(int layer) const;
+
+  // Summed over the workers of any plan, this gives one number for one set of weights.
+  uint64_t weights_digest() const;
+  Footprint allocated() const;
+
+ private:
+  struct Tensor {
+    Allocation memory;
+    uint64_t digest = 0;
+  };
+  struct Experts {
+    Allocation memory;
+    struct Slot {
+      std::byte* data;
+      uint64_t digest;
+    };
+    std::map<int, Slot> slots;  // By expert.
+  };
+
+  void Release(const Slice& slice, const RunShape& shape);
+  absl::Status LoadExperts(int layer, const std::vector<int>& wanted, TensorReader& reader);
+  absl::Status LoadEnds(TensorReader& reader);
+  absl::Status LoadTensor(const TensorRef& ref, bool is_vector, TensorReader& reader,
+                          std::optional<Tensor>& tensor);
+  bool tied() const { return spec_.output == spec_.embedding; }
+  bool needs_embedding() const { return slice_.embeds() || (slice_.samples(spec_) && tied()); }
+  const Tensor& output_tensor() const { return tied() ? *embedding_ : *output_; }
+
+  const ModelSpec& spec_;
+  Device& device_;
+  Slice slice_;
+  RunShape shape_;
+  std::map<int, LayerWeights> layers_;
+  std::map<int, Allocation> kv_;
+  std::map<int, Experts> experts_;
+  std::optional<Tensor> embedding_;
+  std::optional<Tensor> output_norm_;
+  std::optional<Tensor> output_;  // Unless it is tied to the embedding.
+  std::optional<Scratch> scratch_;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_WORKER_HOLDINGS_H_

@@ -1,0 +1,185 @@
+#include "worker/layer_ops.h"
+
+#include <initializer_list>
+
+namespace shoal {
+namespace {
+
+// Shorthand for the device calls that every layer makes with the same arguments.
+class Ops {
+ public:
+  Ops(Holdings& holdings, View residual)
+      : spec(holdings.spec()),
+        device(holdings.device()),
+        scratch(holdings.scratch()),
+        normed(View::Dense(scratch.normed.data, residual.rows, 1, spec.width)),
+        residual_(residual),
+        temporary_(scratch.temporary, residual.rows) {}
+
+  View Temporary(int heads, int cols) { return temporary_.Take(heads, cols); }
+  void NormalizeInput(DeviceVector weight) {
+    device.RmsNorm(residual_, weight, spec.norm_epsilon, normed);
+  }
+  void NormalizeIfWeighted(View x, DeviceVector weight) {
+    if (!weight.empty()) device.RmsNorm(x, weight, spec.norm_epsilon, x);
+  }
+  void MatMul(View x, std::initializer_list<Product> products) {
+    device.MatMul(x, {products.begin(), products.size()}, scratch.workspace);
+  }
+  void Rope(View x, int first, const Batch& batch) {
+    device.Rope(x.Cols(first, 2 * spec.rope.frequencies.size()), batch.angles, spec.rope.pairing);
+  }
+  void AddProjection(View heads, const Linear& output) {
+    MatMul(heads.JoinHeads(), {output.Into(normed)});
+    device.AddScaled(normed, spec.residual_scale, residual_);
+  }
+  void AddFfn(const FfnTensors& ffn, const std::byte* slot) {
+    device.Ffn(normed, ffn.shape(), slot, normed, scratch.workspace);
+    device.AddScaled(normed, spec.residual_scale, residual_);
+  }
+
+  const ModelSpec& spec;
+  Device& device;
+  Scratch& scratch;
+  const View normed;
+
+ private:
+  View residual_;
+  ViewCutter temporary_;
+};
+
+void RunGqa(Ops& ops, const GqaSpec& gqa, const GqaWeights& weights, const KvCache& cache,
+            const Batch& batch) {
+  const View queries = ops.Temporary(gqa.heads, gqa.head_dim);
+  const View keys = ops.Temporary(gqa.kv_heads, gqa.head_dim);
+  const View values = ops.Temporary(gqa.kv_heads, gqa.head_dim);
+  const View attended = ops.Temporary(gqa.heads, gqa.head_dim);
+
+  ops.NormalizeInput(weights.norm);
+  ops.MatMul(ops.normed,
+             {weights.query.Into(queries.JoinHeads()), weights.key.Into(keys.JoinHeads()),
+              weights.value.Into(values.JoinHeads())});
+  ops.NormalizeIfWeighted(queries, weights.query_norm);
+  ops.NormalizeIfWeighted(keys, weights.key_norm);
+  ops.Rope(queries, 0, batch);
+  ops.Rope(keys, 0, batch);
+  ops.device.StoreKv(keys, values, batch.paging, cache);
+  ops.device.Attend(queries, batch.paging, cache, gqa.scale, attended, ops.scratch.workspace);
+  ops.AddProjection(attended, weights.output);
+}
+
+// Keys and values are never expanded. Each query is moved into the latent space instead, and what
+// it attends to is moved back out.
+void RunMla(Ops& ops, const MlaSpec& mla, const MlaWeights& weights, const KvCache& cache,
+            const Batch& batch) {
+  const View low_rank = ops.Temporary(1, weights.query_down.weight.rows);
+  const View latent = ops.Temporary(1, mla.latent_dim + mla.rope_dim);
+  const View queries = ops.Temporary(mla.heads, mla.nope_dim + mla.rope_dim);
+  const View absorbed = ops.Temporary(mla.heads, mla.latent_dim + mla.rope_dim);
+  const View attended = ops.Temporary(mla.heads, mla.latent_dim);
+  const View values = ops.Temporary(mla.heads, mla.value_dim);
+
+  ops.NormalizeInput(weights.norm);
+  if (mla.query_down) {
+    ops.MatMul(ops.normed, {weights.query_down.Into(low_rank), weights.latent.Into(latent)});
+    ops.NormalizeIfWeighted(low_rank, weights.query_norm);
+    ops.MatMul(low_rank, {weights.query.Into(queries.JoinHeads())});
+  } else {
+    ops.MatMul(ops.normed, {weights.query.Into(queries.JoinHeads()), weights.latent.Into(latent)});
+  }
+  ops.NormalizeIfWeighted(latent.Cols(0, mla.latent_dim), weights.latent_norm);
+  ops.Rope(latent, mla.latent_dim, batch);
+  ops.device.StoreKv(latent, {}, batch.paging, cache);
+
+  ops.MatMul(queries.Cols(0, mla.nope_dim),
+             {weights.key_up.Into(absorbed.Cols(0, mla.latent_dim))});
+  ops.device.Copy(queries.Cols(mla.nope_dim, mla.rope_dim),
+                  absorbed.Cols(mla.latent_dim, mla.rope_dim));
+  ops.Rope(absorbed, mla.latent_dim, batch);
+  ops.device.Attend(absorbed, batch.paging, cache, mla.scale, attended, ops.scratch.workspace);
+  ops.MatMul(attended, {weights.value_up.Into(values)});
+  ops.AddProjection(values, weights.output);
+}
+
+const MoeSpec& MoeOf(const Holdings& holdings, int layer) {
+  return *holdings.spec().layers[layer].moe();
+}
+
+}  // namespace
+
+void RunMixer(Holdings& holdings, int layer, const Batch& batch) {
+  const auto& spec = holdings.spec().layers[layer].mixer;
+  const auto& weights = holdings.layer(layer).mixer;
+  Ops ops(holdings, batch.residual);
+  if (const auto* gqa = std::get_if<GqaSpec>(&spec)) {
+    RunGqa(ops, *gqa, std::get<GqaWeights>(weights), holdings.kv(layer), batch);
+  } else if (const auto* mla = std::get_if<MlaSpec>(&spec)) {
+    RunMla(ops, *mla, std::get<MlaWeights>(weights), holdings.kv(layer), batch);
+  }
+}
+
+void RunDenseFfn(Holdings& holdings, int layer, View residual) {
+  const auto* dense = std::get_if<DenseSpec>(&holdings.spec().layers[layer].ffn);
+  if (dense == nullptr) return;
+  const auto& weights = std::get<DenseWeights>(holdings.layer(layer).ffn);
+  Ops ops(holdings, residual);
+  ops.NormalizeInput(weights.norm);
+  ops.AddFfn(dense->ffn, weights.slot);
+}
+
+void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& lane) {
+  const MoeSpec& moe = MoeOf(holdings, layer);
+  const auto& weights = std::get<MoeWeights>(holdings.layer(layer).ffn);
+  const size_t routes = residual.rows * moe.routing.top_k;
+  Ops ops(holdings, residual);
+  const View logits = ops.Temporary(1, moe.experts.size());
+  ops.NormalizeInput(weights.norm);
+  ops.MatMul(ops.normed, {weights.router.Into(logits)});
+  ops.device.Route(logits, weights.choice_bias, moe.routing, lane.routes.first(routes),
+                   lane.route_weights.first(routes));
+  ops.device.Quantize(ops.normed, moe.experts[0].shape().input_format(), ops.scratch.expert_input);
+}
+
+void RunHeldExperts(Holdings& holdings, int layer, int rows, const Lane& lane) {
+  const DeviceSpan<const std::byte* const> slots = holdings.expert_slots(layer);
+  if (slots.empty()) return;
+  const MoeSpec& moe = MoeOf(holdings, layer);
+  const int top_k = moe.routing.top_k;
+  holdings.device().Experts(
+      {moe.experts[0].shape(), slots, rows, top_k, holdings.scratch().expert_input,
+       lane.routes.first(rows * top_k), lane.expert_outputs},
+      holdings.scratch().workspace);
+}
+
+void RunSharedExpert(Holdings& holdings, int layer, View residual) {
+  const MoeSpec& moe = MoeOf(holdings, layer);
+  if (!moe.shared) return;
+  // The input that RouteToExperts normalized is still there.
+  Ops(holdings, residual)
+      .AddFfn(*moe.shared, std::get<MoeWeights>(holdings.layer(layer).ffn).shared_slot);
+}
+
+void CombineExperts(Holdings& holdings, int layer, View residual, const Lane& lane) {
+  holdings.device().Combine(lane.expert_outputs, lane.route_weights,
+                            MoeOf(holdings, layer).routing.top_k, holdings.spec().residual_scale,
+                            residual);
+}
+
+size_t ExpertInputRowBytes(const MoeSpec& moe) {
+  const FfnShape shape = moe.experts[0].shape();
+  return ActivationRowBytes(shape.input_format(), shape.width);
+}
+
+size_t ExpertOutputRowBytes(const MoeSpec& moe) {
+  return moe.experts[0].down.rows * sizeof(uint16_t);
+}
+
+DeviceSpan<float> RunOutputHead(Holdings& holdings, View residual) {
+  Ops ops(holdings, residual);
+  const View logits = ops.Temporary(1, ops.spec.vocab);
+  ops.NormalizeInput(holdings.output_norm());
+  ops.MatMul(ops.normed, {{holdings.output(), {}, logits}});
+  return {logits.data, static_cast<size_t>(logits.rows) * logits.cols};
+}
+
+}  // namespace shoal

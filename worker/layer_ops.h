@@ -1,0 +1,40 @@
+#ifndef SHOAL_WORKER_LAYER_OPS_H_
+#define SHOAL_WORKER_LAYER_OPS_H_
+
+#include "kernels/device.h"
+#include "worker/holdings.h"
+
+// The arithmetic of a layer, written once for every architecture and device.
+namespace shoal {
+
+// A micro-batch on the device.
+struct Batch {
+  View residual;
+  DeviceSpan<const float> angles;
+  PagedBatch paging;
+};
+
+// Adds the layer's attention, if it has any, to the residual stream.
+void RunMixer(Holdings& holdings, int layer, const Batch& batch);
+
+// Adds the layer's dense FFN, if it has one.
+void RunDenseFfn(Holdings& holdings, int layer, View residual);
+
+// A MoE layer is these four in turn. Remote experts work between the first and the last.
+// Fills the lane's routes and weights, and the scratch's expert_input.
+void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& lane);
+// From expert_input to the lane's expert_outputs, for the experts that are held here.
+void RunHeldExperts(Holdings& holdings, int layer, int rows, const Lane& lane);
+void RunSharedExpert(Holdings& holdings, int layer, View residual);
+void CombineExperts(Holdings& holdings, int layer, View residual, const Lane& lane);
+
+// The bytes in a row of expert_input, and of expert_outputs.
+size_t ExpertInputRowBytes(const MoeSpec& moe);
+size_t ExpertOutputRowBytes(const MoeSpec& moe);
+
+// Returns the unscaled logits of at most kLogitRows rows, in the scratch.
+DeviceSpan<float> RunOutputHead(Holdings& holdings, View residual);
+
+}  // namespace shoal
+
+#endif  // SHOAL_WORKER_LAYER_OPS_H_

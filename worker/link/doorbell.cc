@@ -1,0 +1,49 @@
+#include "worker/link/doorbell.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
+
+#include "common/status_macros.h"
+
+namespace shoal {
+namespace {
+
+// Waking a sleeper costs several times a round trip. This covers a peer's turn in a decode step.
+constexpr std::chrono::microseconds kSpin(500);
+
+}  // namespace
+
+absl::StatusOr<Doorbell> Doorbell::Create() {
+  SHOAL_ASSIGN_OR_RETURN(SharedSegment segment, SharedSegment::Create(sizeof(State)));
+  return Doorbell(std::move(segment));
+}
+
+absl::StatusOr<Doorbell> Doorbell::Open(const SharedSegment::Handle& handle) {
+  SHOAL_ASSIGN_OR_RETURN(SharedSegment segment, SharedSegment::Open(handle, sizeof(State)));
+  return Doorbell(std::move(segment));
+}
+
+void Doorbell::Ring() const {
+  state().rings.fetch_add(1);
+  if (state().sleeping.load() != 0) {
+    syscall(SYS_futex, &state().rings, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+  }
+}
+
+void Doorbell::Wait(uint32_t seen, absl::Duration timeout) const {
+  const auto spin_end = std::chrono::steady_clock::now() + kSpin;
+  while (std::chrono::steady_clock::now() < spin_end) {
+    if (rings() != seen) return;
+    sched_yield();  // Whoever will ring may need this core.
+  }
+  state().sleeping.store(1);
+  const timespec relative = absl::ToTimespec(timeout);
+  syscall(SYS_futex, &state().rings, FUTEX_WAIT, seen, &relative, nullptr, 0);
+  state().sleeping.store(0);
+}
+
+}  // namespace shoal

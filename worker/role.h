@@ -1,0 +1,25 @@
+#ifndef SHOAL_WORKER_ROLE_H_
+#define SHOAL_WORKER_ROLE_H_
+
+#include "absl/status/statusor.h"
+#include "shoal/cluster/cluster.pb.h"
+#include "worker/peer.h"
+
+namespace shoal {
+
+// What a worker does under one plan: run a stage, or answer for a shard.
+class Role {
+ public:
+  virtual ~Role() = default;
+
+  // A stage that sends this worker its work has connected.
+  virtual void AddUpstream(Peer peer) = 0;
+  // A step or a cancellation.
+  virtual void Obey(cluster::CoordinatorMessage& message) = 0;
+  // Does at most a layer's work, and never waits for a peer. False if there was nothing to do.
+  virtual absl::StatusOr<bool> Poll() = 0;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_WORKER_ROLE_H_

@@ -1,0 +1,66 @@
+#include "worker/scratch.h"
+
+#include <cstring>
+
+#include "common/size.h"
+#include "common/status_macros.h"
+#include "worker/tensor_reader.h"
+
+namespace shoal {
+
+absl::StatusOr<Scratch> Scratch::Create(Device& device, const ScratchSizes& sizes) {
+  Scratch scratch(device);
+  SHOAL_ASSIGN_OR_RETURN(scratch.memory_, device.Allocate(sizes.device_bytes()));
+  SHOAL_ASSIGN_OR_RETURN(scratch.staging_, device.AllocateStaging(sizes.staging));
+  size_t used = 0;
+  const auto place = [&]<typename T>(DeviceSpan<T>& buffer, size_t bytes) {
+    buffer = scratch.memory_.bytes().subspan(used, bytes).as<T>();
+    used += bytes;
+  };
+  scratch.lanes.resize(sizes.lanes);
+  for (Lane& lane : scratch.lanes) {
+    place(lane.residual, sizes.lane.residual);
+    place(lane.angles, sizes.lane.angles);
+    place(lane.sequences, sizes.lane.sequences);
+    place(lane.pages, sizes.lane.pages);
+    place(lane.routes, sizes.lane.routes);
+    place(lane.route_weights, sizes.lane.route_weights);
+    place(lane.expert_outputs, sizes.lane.expert_outputs);
+  }
+  place(scratch.normed, sizes.normed);
+  place(scratch.temporary, sizes.temporary);
+  place(scratch.index, sizes.index);
+  place(scratch.expert_input, sizes.expert_input);
+  place(scratch.gathered, sizes.gathered);
+  place(scratch.workspace, sizes.workspace);
+  return scratch;
+}
+
+void Scratch::SendBytes(std::span<const std::byte> from, std::byte* to) {
+  if (from.empty()) return;
+  if (staged_ + from.size() > staging_.size()) Drain();
+  std::byte* staged = staging_.data() + staged_;
+  std::memcpy(staged, from.data(), from.size());
+  device_->Upload({staged, from.size()}, to);
+  staged_ += RoundUp(from.size(), kDeviceAlignment);
+}
+
+absl::Status Scratch::FetchBytes(DeviceSpan<const std::byte> from) {
+  // The queue is in order, so earlier uploads have left the buffer before this overwrites it.
+  if (!from.empty()) device_->Download(from, staging_.data());
+  Drain();
+  return fault_;
+}
+
+void Scratch::Drain() {
+  fault_.Update(device_->Wait(device_->Record(), kDeviceTimeout));
+  staged_ = 0;
+}
+
+View ViewCutter::Take(int heads, int cols) {
+  const View view = View::Dense(next_, rows_, heads, cols);
+  next_ += RoundUp<size_t>(rows_ * view.row_stride, kDeviceAlignment / sizeof(float));
+  return view;
+}
+
+}  // namespace shoal

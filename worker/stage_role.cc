@@ -1,0 +1,120 @@
+#include "worker/stage_role.h"
+
+#include <algorithm>
+
+#include "common/status_macros.h"
+
+namespace shoal {
+
+StageRole::StageRole(Holdings& holdings, Downstream downstream, const Logger& log)
+    : downstream_(std::move(downstream)),
+      log_(log),
+      sampler_(downstream_.next_stage ? 0 : holdings.spec().vocab) {
+  RemoteShards& shards = *this;
+  for (const Lane& lane : holdings.scratch().lanes) {
+    passes_.push_back(std::make_unique<ForwardPass>(holdings, lane, shards));
+  }
+}
+
+void StageRole::Obey(cluster::CoordinatorMessage& message) {
+  if (message.has_step()) steps_.push_back(std::move(*message.mutable_step()));
+  if (message.has_cancel() && message.cancel().last_step() > last_begun_) {
+    cancelled_[message.cancel().sequence()] = message.cancel().last_step();
+  }
+}
+
+absl::StatusOr<bool> StageRole::Poll() {
+  if (downstream_.next_stage) SHOAL_RETURN_IF_ERROR(downstream_.next_stage->Flush());
+  SHOAL_RETURN_IF_ERROR(CollectReplies());
+  // A step begins only when nothing older can move, so a cancellation has the longest to catch it.
+  for (int i = 0; i < passes_.size(); ++i) {
+    if (i == running_) SHOAL_RETURN_IF_ERROR(BeginNextStep());
+    if (i == running_) break;
+    ForwardPass& pass = *passes_[i];
+    if (pass.waiting() || (i > 0 && (pass.finished() || pass.WouldOvertake(*passes_[i - 1])))) {
+      continue;
+    }
+    SHOAL_RETURN_IF_ERROR(pass.finished() ? PassOn(pass) : pass.Advance());
+    return true;
+  }
+  return false;
+}
+
+absl::Status StageRole::CollectReplies() {
+  for (int shard = 0; shard < count(); ++shard) {
+    Peer& peer = downstream_.shards[shard];
+    SHOAL_RETURN_IF_ERROR(peer.Flush());
+    while (true) {
+      SHOAL_ASSIGN_OR_RETURN(const std::optional<Frame> frame, peer.Receive());
+      if (!frame) break;
+      SHOAL_RETURN_IF_ERROR(peer.Parse(*frame, FrameKind::kExpertReply, reply_));
+      const auto pass = std::find_if(running().begin(), running().end(), [&](const auto& p) {
+        return p->step().id() == reply_.step();
+      });
+      if (pass == running().end()) {
+        return peer.Blame(absl::InvalidArgumentError("a reply for a step that is not running"));
+      }
+      SHOAL_RETURN_IF_ERROR(
+          peer.Blame((*pass)->exchange().Deliver(shard, reply_.layer(), frame->payload)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StageRole::BeginNextStep() {
+  ForwardPass& pass = *passes_[running_];
+  std::span<const std::byte> activations;
+  if (previous_stage_) {
+    SHOAL_ASSIGN_OR_RETURN(const std::optional<Frame> frame, previous_stage_->Receive());
+    if (!frame) return absl::OkStatus();
+    SHOAL_RETURN_IF_ERROR(previous_stage_->Parse(*frame, FrameKind::kHandOff, pass.step()));
+    activations = frame->payload;
+  } else {
+    if (steps_.empty()) return absl::OkStatus();
+    pass.step().Swap(&steps_.front());
+    steps_.pop_front();
+  }
+  SHOAL_RETURN_IF_ERROR(
+      pass.Begin(activations, [&](uint64_t sequence) { return cancelled_.contains(sequence); }));
+  ++running_;
+  last_begun_ = pass.step().id();
+  absl::erase_if(cancelled_, [&](const auto& entry) { return entry.second <= last_begun_; });
+  return Announce(pass.step());
+}
+
+absl::Status StageRole::Announce(const cluster::Step& step) {
+  for (const cluster::SequenceStep& sequence : step.sequences()) {
+    if (sequence.request_id().empty()) continue;
+    log_.Info("request ", sequence.request_id(), " reached this stage");
+    cluster::SequenceStep notice;
+    notice.set_request_id(sequence.request_id());
+    for (Peer& shard : downstream_.shards) {
+      SHOAL_RETURN_IF_ERROR(shard.Send(FrameKind::kRequestNotice, notice, {}));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StageRole::PassOn(ForwardPass& pass) {
+  std::rotate(passes_.begin(), passes_.begin() + 1, passes_.end());
+  --running_;
+  if (downstream_.next_stage) {
+    SHOAL_ASSIGN_OR_RETURN(const std::span<const std::byte> activations, pass.Activations());
+    return downstream_.next_stage->Send(FrameKind::kHandOff, pass.step(), activations);
+  }
+  SHOAL_RETURN_IF_ERROR(pass.Sample(sampler_, result_));
+  downstream_.report(result_);
+  return absl::OkStatus();
+}
+
+std::span<const int> StageRole::OwnersOf(int layer) const {
+  const auto found = downstream_.owners.find(layer);
+  return found == downstream_.owners.end() ? std::span<const int>() : found->second;
+}
+
+absl::Status StageRole::Call(int shard, const cluster::ExpertCall& call,
+                             std::span<const std::byte> input) {
+  return downstream_.shards[shard].Send(FrameKind::kExpertCall, call, input);
+}
+
+}  // namespace shoal

@@ -1,0 +1,66 @@
+#ifndef SHOAL_WORKER_STAGE_ROLE_H_
+#define SHOAL_WORKER_STAGE_ROLE_H_
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "common/logger.h"
+#include "worker/forward_pass.h"
+#include "worker/role.h"
+
+namespace shoal {
+
+// Where a stage's work goes.
+struct Downstream {
+  std::optional<Peer> next_stage;                    // Absent on the last stage,
+  std::function<void(cluster::StepResult&)> report;  // which calls this instead.
+  std::vector<Peer> shards;
+  std::map<int, std::vector<int>> owners;  // By layer, as RemoteShards::OwnersOf gives them.
+};
+
+// Runs micro-batches through a stage, and passes them on in the order that they came.
+class StageRole final : public Role, private RemoteShards {
+ public:
+  StageRole(Holdings& holdings, Downstream downstream, const Logger& log);
+
+  void AddUpstream(Peer peer) override { previous_stage_ = std::move(peer); }
+  void Obey(cluster::CoordinatorMessage& message) override;
+  absl::StatusOr<bool> Poll() override;
+
+ private:
+  int count() const override { return downstream_.shards.size(); }
+  std::span<const int> OwnersOf(int layer) const override;
+  absl::Status Call(int shard, const cluster::ExpertCall& call,
+                    std::span<const std::byte> input) override;
+
+  absl::Status CollectReplies();
+  absl::Status BeginNextStep();
+  absl::Status Announce(const cluster::Step& step);
+  absl::Status PassOn(ForwardPass& pass);
+  std::span<const std::unique_ptr<ForwardPass>> running() const {
+    return std::span(passes_).first(running_);
+  }
+
+  Downstream downstream_;
+  const Logger& log_;
+  std::optional<Peer> previous_stage_;
+  std::deque<cluster::Step> steps_;                    // From the coordinator, on the first stage.
+  absl::flat_hash_map<uint64_t, uint64_t> cancelled_;  // A sequence, and its last step.
+  uint64_t last_begun_ = 0;
+
+  // One for each lane. The first `running_` are in use, oldest first.
+  std::vector<std::unique_ptr<ForwardPass>> passes_;
+  int running_ = 0;
+  Sampler sampler_;
+  cluster::ExpertCall reply_;
+  cluster::StepResult result_;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_WORKER_STAGE_ROLE_H_

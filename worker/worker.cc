@@ -1,0 +1,169 @@
+#include "worker/worker.h"
+
+#include <grpcpp/grpcpp.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
+#include "common/host.h"
+#include "common/random.h"
+#include "common/status_macros.h"
+#include "common/watchdog.h"
+#include "proto/outbox.h"
+#include "proto/transport.h"
+#include "shoal/cluster/cluster.grpc.pb.h"
+#include "worker/engine.h"
+
+namespace shoal {
+namespace {
+
+constexpr absl::Duration kRetryPeriod = absl::Milliseconds(200);
+
+class Worker {
+ public:
+  Worker(const WorkerOptions& options, Device& device, const Doorbell& bell, const Logger& log,
+         const absl::Notification& stop)
+      : options_(options),
+        bell_(bell),
+        log_(log),
+        stop_(stop),
+        incarnation_(RandomId()),
+        engine_(
+            {incarnation_, options.model_path, [this](auto message) { Send(std::move(message)); }},
+            device, bell, log) {
+    join_.set_protocol(cluster::PROTOCOL_VERSION);
+    join_.set_name(options.name);
+    join_.set_incarnation(incarnation_);
+    join_.set_pid(getpid());
+    join_.set_host(SharedMemoryDomain());
+    join_.set_device(options.device_label);
+    join_.set_device_kind(device.info().kind);
+    join_.set_kernels(device.info().kernels);
+    join_.set_threads(device.info().threads);
+    join_.set_memory_bytes(options.memory_bytes);
+  }
+
+  absl::Status Run() {
+    const std::jthread engine_thread([this] { engine_.Run(); });
+    const absl::Cleanup stop_engine = [this] { engine_.Stop(); };
+    absl::Time last_seen = absl::Now();
+    bool said_waiting = false;
+    do {
+      bool joined = false;
+      absl::Status status = Attend(joined);
+      if (!absl::IsUnavailable(status)) return status;
+      if (joined) last_seen = absl::Now();
+      if (absl::Now() - last_seen > options_.join_timeout) {
+        return WithContext(status,
+                           absl::StrCat("could not join ", options_.coordinator.ToString(), " in ",
+                                        absl::FormatDuration(options_.join_timeout)));
+      }
+      if ((joined || !said_waiting) && !stop_.HasBeenNotified()) {
+        log_.Info("waiting for the coordinator at ", options_.coordinator.ToString(), ": ",
+                  status.message());
+        said_waiting = true;
+      }
+    } while (!stop_.WaitForNotificationWithTimeout(kRetryPeriod));
+    return absl::OkStatus();
+  }
+
+ private:
+  // The route to the coordinator may not exist until the coordinator does.
+  absl::Status ListenOnce() {
+    if (listener_) return absl::OkStatus();
+    Address address = options_.advertise;
+    if (address.host.empty()) {
+      SHOAL_ASSIGN_OR_RETURN(address.host, LocalHostToward(options_.coordinator));
+    }
+    auto listener = LinkListener::Start(address, incarnation_, bell_, [this](AcceptedLink link) {
+      engine_.Offer(std::move(link));
+    });
+    if (!listener.ok()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("--advertise: ", listener.status().message()));
+    }
+    listener_ = *std::move(listener);
+    join_.set_address(listener_->address().ToString());
+    return absl::OkStatus();
+  }
+
+  // One membership, from joining to its end. UNAVAILABLE means that joining again may work.
+  absl::Status Attend(bool& joined) {
+    SHOAL_RETURN_IF_ERROR(ListenOnce());
+    const auto stub = cluster::Membership::NewStub(ConnectTo(options_.coordinator.ToString()));
+    grpc::ClientContext context;
+    std::atomic<bool> welcomed = false;
+    const absl::Time greeting_deadline = absl::Now() + kGreetingTimeout;
+    const Watchdog watchdog(kRetryPeriod, [&] {
+      if (stop_.HasBeenNotified() || (!welcomed && absl::Now() > greeting_deadline)) {
+        context.TryCancel();
+      }
+    });
+    const auto stream = stub->Attend(&context);
+
+    Outbox<cluster::WorkerMessage> outbox;
+    cluster::WorkerMessage greeting;
+    *greeting.mutable_join() = join_;
+    outbox.Push(std::move(greeting));
+    SetOutbox(&outbox);
+    std::jthread writer([&] { outbox.DrainInto(*stream, kHeartbeat); });
+
+    std::string refusal;
+    for (cluster::CoordinatorMessage message; refusal.empty() && stream->Read(&message);) {
+      refusal = message.refusal();
+      if (!refusal.empty()) {
+        context.TryCancel();
+      } else if (!welcomed.exchange(true)) {
+        log_.Info("joined ", options_.coordinator.ToString(), " from ", join_.address());
+      }
+      if (message.has_plan()) join_.set_last_epoch(message.plan().epoch());
+      engine_.Post(std::move(message));
+      message = {};
+    }
+    SetOutbox(nullptr);
+    outbox.Close();
+    writer.join();
+    const grpc::Status ended = stream->Finish();
+    joined = welcomed;
+    if (!refusal.empty()) return absl::FailedPreconditionError("refused: " + refusal);
+    if (ended.error_code() == grpc::StatusCode::UNIMPLEMENTED) {
+      return absl::FailedPreconditionError(options_.coordinator.ToString() +
+                                           " is not a Shoal coordinator");
+    }
+    return absl::UnavailableError(ended.ok() ? "it ended the membership" : ended.error_message());
+  }
+
+  void SetOutbox(Outbox<cluster::WorkerMessage>* outbox) {
+    absl::MutexLock lock(&mutex_);
+    outbox_ = outbox;
+  }
+
+  void Send(cluster::WorkerMessage message) {
+    absl::MutexLock lock(&mutex_);
+    if (outbox_ != nullptr) outbox_->Push(std::move(message));
+  }
+
+  const WorkerOptions& options_;
+  const Doorbell& bell_;
+  const Logger& log_;
+  const absl::Notification& stop_;
+  const uint64_t incarnation_;
+  cluster::Join join_;
+  absl::Mutex mutex_;
+  Outbox<cluster::WorkerMessage>* outbox_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  Engine engine_;
+  std::unique_ptr<LinkListener> listener_;
+};
+
+}  // namespace
+
+absl::Status RunWorker(const WorkerOptions& options, const Logger& log,
+                       const absl::Notification& stop) {
+  SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, OpenDevice(options.device));
+  SHOAL_ASSIGN_OR_RETURN(const Doorbell bell, Doorbell::Create());
+  return Worker(options, *device, bell, log, stop).Run();
+}
+
+}  // namespace shoal

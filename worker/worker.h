@@ -1,0 +1,36 @@
+#ifndef SHOAL_WORKER_WORKER_H_
+#define SHOAL_WORKER_WORKER_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/time.h"
+#include "common/address.h"
+#include "common/logger.h"
+#include "kernels/open_device.h"
+
+namespace shoal {
+
+struct WorkerOptions {
+  Address coordinator;
+  std::string name;
+  // Where it listens for other workers. An empty host means its own on the route to the
+  // coordinator.
+  Address advertise;
+  DeviceOptions device;
+  std::string device_label;  // As status shows it.
+  uint64_t memory_bytes = 0;
+  std::string model_path;  // If empty, the coordinator's.
+  absl::Duration join_timeout = absl::Minutes(10);
+};
+
+// Joins the coordinator, waiting for it if need be, and works until `stop`. If the coordinator is
+// lost, the worker keeps its weights and joins again.
+absl::Status RunWorker(const WorkerOptions& options, const Logger& log,
+                       const absl::Notification& stop);
+
+}  // namespace shoal
+
+#endif  // SHOAL_WORKER_WORKER_H_
