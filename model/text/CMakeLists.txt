@@ -1,2 +1,30 @@
-add_library(shoal_text INTERFACE)
-target_link_libraries(shoal_text INTERFACE shoal_model)
+# The template engine without its JSON reader. The fuzz test compiles these again, with sanitizers.
+add_library(shoal_jinja OBJECT
+  jinja/expression_parser.cc
+  jinja/filters.cc
+  jinja/lexer.cc
+  jinja/methods.cc
+  jinja/operators.cc
+  jinja/printing.cc
+  jinja/renderer.cc
+  jinja/runtime.cc
+  jinja/statement_parser.cc
+  jinja/strings.cc
+  jinja/value.cc
+  utf8.cc)
+target_link_libraries(shoal_jinja PUBLIC absl::statusor absl::strings absl::time PkgConfig::UTF8PROC)
+
+add_library(shoal_text STATIC
+  bpe.cc
+  chat_template.cc
+  gguf_text.cc
+  hugging_face_text.cc
+  jinja/json_input.cc
+  literal_matcher.cc
+  nfc.cc
+  pre_tokenizers.cc
+  splitter.cc
+  text_codec.cc
+  text_spec.cc
+  tokenizer.cc)
+target_link_libraries(shoal_text PUBLIC shoal_model shoal_jinja PRIVATE PkgConfig::PCRE2)

@@ -1,0 +1,136 @@
+#include "model/text/text_codec.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "model/text/chat_template.h"
+#include "model/text/text_spec.h"
+#include "model/text/tokenizer.h"
+
+namespace shoal {
+namespace {
+
+// Many files declare one end token, or none but the base model's, while the model uses these too.
+constexpr absl::string_view kEndTokenNames[] = {
+    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>",
+    "<|eom_id|>",    "<|return|>",      "<|call|>",   "<end_of_turn>",
+    "<|EOT|>",       "[EOT]",           "[EOS]",      "<｜end▁of▁sentence｜>"};
+
+void AddWellKnownEndTokens(TextSpec& spec) {
+  for (int32_t id = 0; id < spec.tokenizer.tokens.size(); ++id) {
+    const TokenSpec& token = spec.tokenizer.tokens[id];
+    if (token.role == TokenRole::kControl &&
+        std::count(std::begin(kEndTokenNames), std::end(kEndTokenNames), token.bytes) > 0) {
+      spec.end_tokens.push_back(id);
+    }
+  }
+}
+
+// Tools are objects, so JSON without a brace lists none.
+bool HasTools(const Chat& chat) { return chat.tools_json.find('{') != std::string::npos; }
+
+absl::StatusOr<TextSpec> ReadSpec(const Checkpoint& checkpoint, const TextOptions& options) {
+  const bool gguf = checkpoint.format == Checkpoint::Format::kGguf;
+  absl::StatusOr<TextSpec> spec =
+      gguf ? ReadGgufText(checkpoint.metadata) : ReadHuggingFaceText(checkpoint.path);
+  if (!spec.ok()) return gguf ? WithContext(spec.status(), checkpoint.path) : spec.status();
+  AddWellKnownEndTokens(*spec);
+  if (!options.chat_template_file.empty()) {
+    SHOAL_ASSIGN_OR_RETURN(spec->chat_template, ReadTemplateFile(options.chat_template_file));
+    spec->tool_use_template.clear();
+  }
+  return spec;
+}
+
+absl::StatusOr<std::optional<ChatTemplate>> ParseIfPresent(const std::string& source,
+                                                           const TextSpec& spec,
+                                                           absl::string_view path) {
+  if (source.empty()) return std::nullopt;
+  absl::StatusOr<ChatTemplate> parsed = ChatTemplate::Parse(source, spec.named_tokens);
+  if (parsed.ok()) return *std::move(parsed);
+  return absl::InvalidArgumentError(
+      absl::StrCat(path, ": cannot parse the chat template: ", parsed.status().message(),
+                   "; give one that works with --chat-template FILE"));
+}
+
+}  // namespace
+
+struct TextCodec::Parts {
+  static absl::StatusOr<Parts> Load(const Checkpoint& checkpoint, const TextOptions& options) {
+    SHOAL_ASSIGN_OR_RETURN(TextSpec spec, ReadSpec(checkpoint, options));
+    absl::StatusOr<Tokenizer> tokenizer = Tokenizer::Create(std::move(spec.tokenizer));
+    if (!tokenizer.ok()) return WithContext(tokenizer.status(), checkpoint.path);
+    const std::string& path =
+        options.chat_template_file.empty() ? checkpoint.path : options.chat_template_file;
+    SHOAL_ASSIGN_OR_RETURN(auto chat, ParseIfPresent(spec.chat_template, spec, path));
+    SHOAL_ASSIGN_OR_RETURN(auto tool_use, ParseIfPresent(spec.tool_use_template, spec, path));
+    return Parts{*std::move(tokenizer), std::move(chat), std::move(tool_use), std::move(spec)};
+  }
+
+  absl::StatusOr<std::vector<int32_t>> Encode(const TracedText& text, bool add_bos) const {
+    SHOAL_ASSIGN_OR_RETURN(std::vector<int32_t> ids, tokenizer.Encode(text));
+    if (add_bos && spec.bos != kNoToken && (ids.empty() || ids[0] != spec.bos)) {
+      ids.insert(ids.begin(), spec.bos);
+    }
+    return ids;
+  }
+
+  Tokenizer tokenizer;
+  std::optional<ChatTemplate> chat_template;
+  std::optional<ChatTemplate> tool_use_template;
+  TextSpec spec;  // without its tokenizer
+};
+
+TextCodec::TextCodec(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+TextCodec::TextCodec(TextCodec&&) noexcept = default;
+TextCodec& TextCodec::operator=(TextCodec&&) noexcept = default;
+TextCodec::~TextCodec() = default;
+
+absl::StatusOr<TextCodec> TextCodec::Load(const Checkpoint& checkpoint,
+                                          const TextOptions& options) {
+  absl::StatusOr<Parts> parts = Parts::Load(checkpoint, options);
+  if (!parts.ok()) return absl::InvalidArgumentError(parts.status().message());
+  return TextCodec(std::make_unique<Parts>(*std::move(parts)));
+}
+
+absl::StatusOr<std::vector<int32_t>> TextCodec::Encode(absl::string_view text,
+                                                       const EncodeOptions& options) const {
+  return parts_->Encode(
+      TracedText(text, options.parse_control ? Origin::kTrusted : Origin::kCaller),
+      options.add_bos && parts_->spec.text_wants_bos);
+}
+
+absl::StatusOr<std::vector<int32_t>> TextCodec::EncodeChat(const Chat& chat) const {
+  const std::optional<ChatTemplate>& chosen = parts_->tool_use_template && HasTools(chat)
+                                                  ? parts_->tool_use_template
+                                                  : parts_->chat_template;
+  if (!chosen) {
+    return absl::InvalidArgumentError(
+        "this model has no chat template; send a plain prompt, or start with --chat-template FILE");
+  }
+  SHOAL_ASSIGN_OR_RETURN(const TracedText text, chosen->Render(chat));
+  return parts_->Encode(text, parts_->spec.chat_wants_bos);
+}
+
+absl::string_view TextCodec::Piece(int32_t token) const {
+  if (token < 0 || token >= size()) return {};
+  return parts_->tokenizer.tokens()[token].bytes;
+}
+
+bool TextCodec::IsControl(int32_t token) const {
+  return token >= 0 && token < size() &&
+         parts_->tokenizer.tokens()[token].role == TokenRole::kControl;
+}
+
+bool TextCodec::EndsGeneration(int32_t token) const {
+  return std::count(parts_->spec.end_tokens.begin(), parts_->spec.end_tokens.end(), token) > 0;
+}
+
+bool TextCodec::has_chat_template() const { return parts_->chat_template.has_value(); }
+
+int TextCodec::size() const { return parts_->tokenizer.tokens().size(); }
+
+}  // namespace shoal

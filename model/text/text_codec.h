@@ -1,0 +1,61 @@
+#ifndef SHOAL_MODEL_TEXT_TEXT_CODEC_H_
+#define SHOAL_MODEL_TEXT_TEXT_CODEC_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "model/checkpoint.h"
+#include "model/text/chat.h"
+
+namespace shoal {
+
+struct EncodeOptions {
+  bool add_bos = false;       // If the model wants one. It is never doubled.
+  bool parse_control = true;  // Control tokens in the text become their ids.
+};
+
+struct TextOptions {
+  std::string chat_template_file;  // Overrides the model's template.
+};
+
+// A model's tokenizer and chat template. Thread-safe. Errors are INVALID_ARGUMENT, with the cause.
+class TextCodec {
+ public:
+  static absl::StatusOr<TextCodec> Load(const Checkpoint& checkpoint, const TextOptions& options);
+
+  TextCodec(TextCodec&&) noexcept;
+  TextCodec& operator=(TextCodec&&) noexcept;
+  ~TextCodec();
+
+  // The text need not be valid UTF-8.
+  absl::StatusOr<std::vector<int32_t>> Encode(absl::string_view text,
+                                              const EncodeOptions& options) const;
+
+  // Only the template can write a control token: one that is spelled, even in part, by the chat
+  // stays text. Fails if there is no template, or if the template refuses the chat.
+  absl::StatusOr<std::vector<int32_t>> EncodeChat(const Chat& chat) const;
+
+  // The token's bytes, which may be part of a UTF-8 sequence; for a control token, its name. Empty
+  // for an id beyond the tokenizer, since models pad their vocabularies.
+  absl::string_view Piece(int32_t token) const;
+  bool IsControl(int32_t token) const;
+  // Whether the token ends a text, a turn or a message.
+  bool EndsGeneration(int32_t token) const;
+
+  bool has_chat_template() const;
+  int size() const;
+
+ private:
+  struct Parts;
+  explicit TextCodec(std::unique_ptr<const Parts> parts);
+
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_MODEL_TEXT_TEXT_CODEC_H_

@@ -1,0 +1,100 @@
+#include "model/text/text_spec.h"
+
+#include <array>
+#include <charconv>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "common/file.h"
+#include "common/status_macros.h"
+#include "model/text/utf8.h"
+
+namespace shoal {
+namespace {
+
+// In GPT-2's alphabet a visible Latin-1 character stands for itself, and the other bytes take the
+// code points from 256 on, in order. This maps a code point to its byte, or to -1.
+constexpr auto kByteOfCode = [] {
+  std::array<int, 256 + 68> table{};
+  int next = 256;
+  for (int byte = 0; byte < 256; ++byte) {
+    const bool visible = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+    table[byte] = -1;
+    table[visible ? byte : next++] = byte;
+  }
+  return table;
+}();
+
+std::optional<std::string> DecodeSpelling(absl::string_view spelling, bool sentence_piece) {
+  if (sentence_piece) return absl::StrReplaceAll(spelling, {{"▁", " "}});
+  std::string bytes;
+  for (size_t at = 0; at < spelling.size();) {
+    const Utf8Char c = CharAt(spelling, at);
+    if (!c.valid() || c.code >= kByteOfCode.size() || kByteOfCode[c.code] < 0) return std::nullopt;
+    bytes += static_cast<char>(kByteOfCode[c.code]);
+    at += c.size;
+  }
+  return bytes;
+}
+
+std::optional<char> ParseByteToken(absl::string_view spelling) {
+  uint8_t byte = 0;
+  if (absl::ConsumePrefix(&spelling, "<0x") && absl::ConsumeSuffix(&spelling, ">") &&
+      spelling.size() == 2 &&
+      std::from_chars(spelling.begin(), spelling.end(), byte, 16).ptr == spelling.end()) {
+    return static_cast<char>(byte);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadTemplateFile(const std::string& path) {
+  SHOAL_ASSIGN_OR_RETURN(std::string source, ReadFile(path, size_t{1} << 20));
+  if (absl::StrContains(source, '\0')) {
+    return absl::InvalidArgumentError(path + ": not UTF-8 text; save the template as UTF-8");
+  }
+  if (!absl::StrContains(source, "{{") && !absl::StrContains(source, "{%")) {
+    return absl::InvalidArgumentError(path + ": not a chat template, since it has no {{ or {% tag");
+  }
+  return source;
+}
+
+TokenSpec OrdinaryToken(absl::string_view spelling, bool sentence_piece, bool has_byte_tokens) {
+  if (const std::optional<char> byte = ParseByteToken(spelling); byte && has_byte_tokens) {
+    return {std::string(1, *byte), TokenRole::kByte};
+  }
+  std::optional<std::string> bytes = DecodeSpelling(spelling, sentence_piece);
+  if (!bytes) return {std::string(spelling), TokenRole::kUnused};
+  return {*std::move(bytes), TokenRole::kMerged};
+}
+
+absl::Status TokenTooLong(absl::string_view token) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("the token ", Quoted(token), " is longer than ", kMaxTokenBytes, " bytes"));
+}
+
+void AddMerge(absl::string_view left, absl::string_view right, TokenizerSpec& spec) {
+  std::optional<std::string> left_bytes = DecodeSpelling(left, spec.sentence_piece);
+  std::optional<std::string> right_bytes = DecodeSpelling(right, spec.sentence_piece);
+  // No text reaches a token outside the alphabet, so its merges cannot apply.
+  if (left_bytes && right_bytes) {
+    const int32_t rank = spec.merges.size();
+    spec.merges.push_back({*std::move(left_bytes), *std::move(right_bytes), rank});
+  }
+}
+
+absl::Status AddMerge(absl::string_view pair, TokenizerSpec& spec) {
+  const size_t space = pair.find(' ', 1);
+  if (space == absl::string_view::npos) {
+    return absl::InvalidArgumentError(absl::StrCat("the merge ", Quoted(pair), " is not a pair"));
+  }
+  AddMerge(pair.substr(0, space), pair.substr(space + 1), spec);
+  return absl::OkStatus();
+}
+
+}  // namespace shoal
