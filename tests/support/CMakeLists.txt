@@ -3,3 +3,7 @@ target_link_libraries(shoal_test_support PUBLIC shoal_common GTest::gmock)
 
 add_library(shoal_local_model STATIC local_model.cc)
 target_link_libraries(shoal_local_model PUBLIC shoal_compute)
+
+add_library(shoal_synthetic_model STATIC gguf_writer.cc synthetic_model.cc)
+target_compile_options(shoal_synthetic_model PRIVATE -O1)
+target_link_libraries(shoal_synthetic_model PUBLIC shoal_random_rows)
