@@ -1,5 +1,11 @@
 add_library(shoal_kernels STATIC
   codebooks.cc
+  cpu/attention.cc
+  cpu/cpu_device.cc
+  cpu/kernel_set.cc
+  cpu/packing.cc
+  cpu/products.cc
+  cpu/thread_pool.cc
   expert_choice.cc
   host_device.cc
   integer_block.cc
@@ -11,3 +17,22 @@ add_library(shoal_kernels STATIC
   shapes.cc
   workspace.cc)
 target_link_libraries(shoal_kernels PUBLIC shoal_common)
+
+# cpu/simd/ is built once for each kernel set, and nothing else gets the set's instructions.
+function(shoal_add_kernel_set name)
+  add_library(shoal_kernels_${name} OBJECT
+    cpu/simd/attention_tiles.cc
+    cpu/simd/float_panels.cc
+    cpu/simd/quantized_panels.cc
+    cpu/simd/rows.cc)
+  target_compile_definitions(shoal_kernels_${name} PRIVATE
+    SHOAL_KERNEL_SET=${name} SHOAL_VECTOR_LAYER="kernels/cpu/simd/${name}.h")
+  target_compile_options(shoal_kernels_${name} PRIVATE ${ARGN})
+  target_sources(shoal_kernels PRIVATE $<TARGET_OBJECTS:shoal_kernels_${name}>)
+  set_property(TARGET shoal_kernels APPEND PROPERTY SHOAL_KERNEL_SETS ${name})
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  shoal_add_kernel_set(avx2 -mavx2 -mfma -mf16c)
+  shoal_add_kernel_set(avx512 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+endif()

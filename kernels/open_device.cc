@@ -3,6 +3,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "kernels/cpu/cpu_device.h"
 #include "kernels/reference/reference_device.h"
 
 namespace shoal {
@@ -25,12 +26,21 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const DeviceOptions& options)
     return absl::InvalidArgumentError(absl::StrCat("the thread count must be from 1 to ",
                                                    kMaxThreads, ", not ", options.threads));
   }
+  for (const cpu::KernelSet& set : cpu::SupportedKernelSets()) {
+    if (options.kernels.empty() || options.kernels == set.name)
+      return cpu::MakeCpuDevice(set, options.threads);
+  }
   if (options.kernels.empty() || options.kernels == "reference") return MakeReferenceDevice();
   return absl::InvalidArgumentError(absl::StrCat("this CPU has no kernel set '", options.kernels,
                                                  "': it runs ",
                                                  absl::StrJoin(CpuKernelSets(), ", ")));
 }
 
-std::vector<std::string> CpuKernelSets() { return {"reference"}; }
+std::vector<std::string> CpuKernelSets() {
+  std::vector<std::string> names;
+  for (const cpu::KernelSet& set : cpu::SupportedKernelSets()) names.emplace_back(set.name);
+  names.emplace_back("reference");
+  return names;
+}
 
 }  // namespace shoal

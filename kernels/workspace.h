@@ -39,6 +39,8 @@ class Arena {
 // Room for the same rows in both quantized formats.
 struct QuantizedRows {
   QuantizedRows(Arena& arena, size_t rows, int cols);
+  // For rows that are needed in only one of the formats.
+  explicit QuantizedRows(std::byte* either) : by_32(either), by_256(either) {}
   std::byte* in(ActivationFormat format) const {
     return format == ActivationFormat::kInt8By32 ? by_32 : by_256;
   }

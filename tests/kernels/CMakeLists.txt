@@ -2,5 +2,13 @@ add_library(shoal_random_rows STATIC random_rows.cc)
 target_link_libraries(shoal_random_rows PUBLIC shoal_kernels)
 
 shoal_add_test(kernels_test
-  SOURCES codec_test.cc
+  SOURCES attention_test.cc codec_test.cc device_test.cc harness.cc products_test.cc rows_test.cc
   LIBRARIES shoal_random_rows)
+
+get_property(kernel_sets TARGET shoal_kernels PROPERTY SHOAL_KERNEL_SETS)
+foreach(set IN LISTS kernel_sets)
+  add_test(NAME KernelSet.${set}KeepsItsInstructionsToItself
+    COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DSET=${set}
+            "-DOBJECTS=$<TARGET_OBJECTS:shoal_kernels_${set}>"
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.cmake)
+endforeach()

@@ -1,0 +1,253 @@
+#include "kernels/cpu/attention.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "kernels/cpu/for_each_row.h"
+#include "kernels/row_codec.h"
+#include "kernels/workspace.h"
+
+namespace shoal::cpu {
+namespace {
+
+class PageLayout {
+ public:
+  PageLayout(const PagedBatch& batch, const KvCache& cache)
+      : batch_(batch),
+        pages_(cache.pages.data),
+        page_bytes_(KvPageBytes(cache.shape)),
+        head_bytes_(page_bytes_ / cache.shape.heads),
+        values_offset_(kPageTokens *
+                       FileRowBytes(StorageType(cache.shape.type), cache.shape.key_dim)) {}
+
+  const SequenceSpan& SequenceOf(int row) const {
+    const SequenceSpan* first = batch_.sequences.data;
+    return *std::partition_point(
+        first, first + batch_.sequences.size,
+        [row](const SequenceSpan& span) { return span.first_row + span.rows <= row; });
+  }
+  std::byte* Keys(const SequenceSpan& sequence, int position, int head) const {
+    return pages_ + batch_.pages.data[sequence.first_page + position / kPageTokens] * page_bytes_ +
+           head * head_bytes_;
+  }
+  size_t values_offset() const { return values_offset_; }
+
+ private:
+  const PagedBatch& batch_;
+  std::byte* pages_;
+  size_t page_bytes_;
+  size_t head_bytes_;
+  size_t values_offset_;
+};
+
+void StoreKey(const RowKernels& kernels, const KvShape& shape, const float* key, int token,
+              std::byte* keys) {
+  for (int first = 0; first < shape.key_dim; first += 32) {
+    if (shape.type == KvType::kF16) {
+      uint16_t halves[32];
+      const int count = std::min(32, shape.key_dim - first);
+      kernels.to_half(key + first, count, halves);
+      for (int i = 0; i < count; ++i)
+        std::memcpy(keys + ((first + i) * kPageTokens + token) * 2, &halves[i], 2);
+    } else {
+      std::byte encoded[FileRowBytes(DType::kQ8_0, 32)];
+      EncodeRow(DType::kQ8_0, std::span(key + first, 32), encoded);
+      KeyBlock& block = reinterpret_cast<KeyBlock*>(keys)[first / 32];
+      std::memcpy(&block.scales[token], encoded, 2);
+      for (int i = 0; i < 32; ++i) block.codes[i][token] = static_cast<int8_t>(encoded[2 + i]);
+    }
+  }
+}
+
+// Up to kQueryBlock queries of one sequence that share a KV head. A sequence's queries for that
+// head are numbered by row, then by query head.
+struct QueryBlock {
+  const SequenceSpan* sequence;
+  int kv_head;
+  int first;
+  int count;
+  int tiles;
+};
+
+class AttentionJob {
+ public:
+  AttentionJob(const AttentionKernels& kernels, View queries, const PagedBatch& batch,
+               const KvCache& cache, float scale, View out)
+      : kernels_(kernels),
+        queries_(queries),
+        out_(out),
+        sequences_(batch.sequences.data, batch.sequences.size),
+        shape_(cache.shape),
+        layout_(batch, cache),
+        scale_(scale),
+        sharing_(queries.heads / cache.shape.heads),
+        padded_dims_(PaddedValueDim(cache.shape)) {
+    for (const SequenceSpan& sequence : sequences_) {
+      blocks_ += BlocksPerHead(sequence) * shape_.heads;
+      work_ += int64_t{sequence.rows} * (sequence.first_position + sequence.rows) * queries.heads *
+               shape_.key_dim;
+    }
+  }
+
+  int blocks() const { return blocks_; }
+  int64_t work() const { return work_; }
+
+  QueryBlock Block(int index) const {
+    const SequenceSpan* sequence = sequences_.data();
+    while (index >= BlocksPerHead(*sequence) * shape_.heads)
+      index -= BlocksPerHead(*sequence++) * shape_.heads;
+    // The longest go first, which leaves short ones to even out the threads.
+    const int per_head = BlocksPerHead(*sequence);
+    const int first = (per_head - 1 - index % per_head) * kQueryBlock;
+    const int count = std::min(kQueryBlock, sequence->rows * sharing_ - first);
+    const int last_position = sequence->first_position + (first + count - 1) / sharing_;
+    return {sequence, index / per_head, first, count, last_position / kTilePositions + 1};
+  }
+
+  void LoadQueries(const QueryBlock& block, const AttentionScratch& scratch) const {
+    for (int i = 0; i < block.count; ++i) {
+      std::copy_n(QueryIn(queries_, block, i), shape_.key_dim,
+                  scratch.queries + i * shape_.key_dim);
+    }
+  }
+
+  void AttendTile(const QueryBlock& block, int index, const AttentionScratch& scratch,
+                  const SoftmaxState& out) const {
+    AttentionTile tile = {.shape = shape_,
+                          .values_offset = layout_.values_offset(),
+                          .first_query = FirstQuery(block, index),
+                          .end_query = block.count,
+                          .scale = scale_};
+    const int start = index * kTilePositions;
+    for (int i = tile.first_query; i < block.count; ++i) {
+      const int position = block.sequence->first_position + (block.first + i) / sharing_;
+      tile.visible[i] = std::min(kTilePositions, position + 1 - start);
+    }
+    for (int offset = 0; offset < tile.visible[block.count - 1]; offset += kPageTokens) {
+      tile.keys[offset / kPageTokens] =
+          layout_.Keys(*block.sequence, start + offset, block.kv_head);
+    }
+    kernels_.attend(tile, scratch, out);
+  }
+
+  // Takes a block's tiles in order, and writes its output after the last.
+  void Merge(const QueryBlock& block, int index, const SoftmaxState& tile,
+             const SoftmaxState& merged) const {
+    if (index == 0) {
+      std::fill_n(merged.largest, block.count, -kInfinity);
+      std::fill_n(merged.total, block.count, 0.0F);
+      std::fill_n(merged.weighted, block.count * padded_dims_, 0.0F);
+    }
+    kernels_.merge(tile, FirstQuery(block, index), block.count, padded_dims_, merged);
+    if (index + 1 < block.tiles) return;
+    for (int i = 0; i < block.count; ++i) {
+      kernels_.finish(merged.weighted + i * padded_dims_, merged.total[i], shape_.value_dim,
+                      QueryIn(out_, block, i));
+    }
+  }
+
+ private:
+  int BlocksPerHead(const SequenceSpan& sequence) const {
+    return CeilDiv(sequence.rows * sharing_, kQueryBlock);
+  }
+  int FirstQuery(const QueryBlock& block, int tile) const {
+    const int first_row = std::max(0, tile * kTilePositions - block.sequence->first_position);
+    return std::max(0, first_row * sharing_ - block.first);
+  }
+  float* QueryIn(View view, const QueryBlock& block, int i) const {
+    const int query = block.first + i;
+    return view.at(block.sequence->first_row + query / sharing_,
+                   block.kv_head * sharing_ + query % sharing_);
+  }
+
+  const AttentionKernels& kernels_;
+  View queries_;
+  View out_;
+  std::span<const SequenceSpan> sequences_;
+  KvShape shape_;
+  PageLayout layout_;
+  float scale_;
+  int sharing_;
+  int padded_dims_;
+  int blocks_ = 0;
+  int64_t work_ = 0;
+};
+
+void AttendByBlock(const AttentionJob& job, ThreadPool& pool, const AttentionWorkspace& room) {
+  pool.Run(job.blocks(), job.work(), [&](int64_t task, int thread) {
+    const AttentionScratch scratch = room.scratch(thread);
+    const QueryBlock block = job.Block(static_cast<int>(task));
+    job.LoadQueries(block, scratch);
+    for (int tile = 0; tile < block.tiles; ++tile) {
+      job.AttendTile(block, tile, scratch, scratch.tile);
+      job.Merge(block, tile, scratch.tile, scratch.merged);
+    }
+  });
+}
+
+// For too few blocks to go round: threads compute the tiles, as many at a time as there is room
+// for, and the caller merges them.
+void AttendByTile(const AttentionJob& job, ThreadPool& pool, const AttentionWorkspace& room) {
+  struct Cursor {
+    int block = 0;
+    int tile = 0;
+  };
+  const auto advance = [&job](Cursor at, int tiles) {
+    at.tile += tiles;
+    while (at.block < job.blocks() && at.tile >= job.Block(at.block).tiles)
+      at.tile -= job.Block(at.block++).tiles;
+    return at;
+  };
+  int left = 0;
+  for (int i = 0; i < job.blocks(); ++i) left += job.Block(i).tiles;
+  for (Cursor next; left > 0; left -= room.shared_tiles()) {
+    const int count = std::min(left, room.shared_tiles());
+    pool.Run(count, job.work(), [&](int64_t task, int thread) {
+      const Cursor at = advance(next, static_cast<int>(task));
+      const QueryBlock block = job.Block(at.block);
+      const AttentionScratch scratch = room.scratch(thread);
+      job.LoadQueries(block, scratch);
+      job.AttendTile(block, at.tile, scratch, room.shared_tile(static_cast<int>(task)));
+    });
+    for (int i = 0; i < count; ++i, next = advance(next, 1)) {
+      job.Merge(job.Block(next.block), next.tile, room.shared_tile(i), room.scratch(0).merged);
+    }
+  }
+}
+
+}  // namespace
+
+void StoreKv(const KernelSet& kernels, ThreadPool& pool, View keys, View values,
+             const PagedBatch& batch, const KvCache& cache) {
+  const KvShape& shape = cache.shape;
+  const PageLayout layout(batch, cache);
+  const size_t value_bytes = FileRowBytes(StorageType(shape.type), shape.value_dim);
+  ForEachHead(pool, keys, [&](int row, int head) {
+    const SequenceSpan& sequence = layout.SequenceOf(row);
+    const int position = sequence.first_position + row - sequence.first_row;
+    std::byte* page = layout.Keys(sequence, position, head);
+    StoreKey(*kernels.rows, shape, keys.at(row, head), position % kPageTokens, page);
+    if (shape.values_in_keys) return;
+    std::byte* value = page + layout.values_offset() + position % kPageTokens * value_bytes;
+    if (shape.type == KvType::kF16) {
+      kernels.rows->to_half(values.at(row, head), shape.value_dim,
+                            reinterpret_cast<uint16_t*>(value));
+    } else {
+      EncodeRow(DType::kQ8_0, std::span(values.at(row, head), shape.value_dim), value);
+    }
+  });
+}
+
+void Attend(const KernelSet& kernels, ThreadPool& pool, View queries, const PagedBatch& batch,
+            const KvCache& cache, float scale, View out, DeviceBytes workspace) {
+  if (queries.rows == 0) return;
+  Arena arena(workspace.data);
+  const AttentionWorkspace room(arena, cache.shape, pool.threads());
+  const AttentionJob job(*kernels.attention, queries, batch, cache, scale, out);
+  const bool blocks_go_round =
+      job.blocks() % pool.threads() == 0 || job.blocks() >= 4 * pool.threads();
+  (blocks_go_round ? AttendByBlock : AttendByTile)(job, pool, room);
+}
+
+}  // namespace shoal::cpu

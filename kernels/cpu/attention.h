@@ -1,0 +1,18 @@
+#ifndef SHOAL_KERNELS_CPU_ATTENTION_H_
+#define SHOAL_KERNELS_CPU_ATTENTION_H_
+
+#include "kernels/cpu/kernel_set.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/device.h"
+
+// Device::StoreKv and Device::Attend, on a pool's threads.
+namespace shoal::cpu {
+
+void StoreKv(const KernelSet& kernels, ThreadPool& pool, View keys, View values,
+             const PagedBatch& batch, const KvCache& cache);
+void Attend(const KernelSet& kernels, ThreadPool& pool, View queries, const PagedBatch& batch,
+            const KvCache& cache, float scale, View out, DeviceBytes workspace);
+
+}  // namespace shoal::cpu
+
+#endif  // SHOAL_KERNELS_CPU_ATTENTION_H_

@@ -1,0 +1,129 @@
+#include "kernels/cpu/cpu_device.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "common/status_macros.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/for_each_row.h"
+#include "kernels/cpu/packing.h"
+#include "kernels/cpu/products.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/expert_choice.h"
+#include "kernels/host_device.h"
+#include "kernels/row_codec.h"
+
+namespace shoal::cpu {
+namespace {
+
+class CpuDevice final : public HostDevice {
+ public:
+  CpuDevice(const KernelSet& kernels, std::unique_ptr<ThreadPool> pool)
+      : HostDevice({.kind = "cpu", .kernels = kernels.name, .threads = pool->threads()}),
+        kernels_(kernels),
+        pool_(std::move(pool)),
+        products_(kernels_, *pool_) {}
+
+  void Embed(const Matrix& table, DeviceSpan<const int32_t> tokens, float scale,
+             View out) override {
+    const int block = InfoOf(table.type).block_values;
+    const size_t group_bytes = kRowGroup * FileRowBytes(table.type, table.cols);
+    ForEachRow(*pool_, out.rows, table.cols, [&](int row) {
+      const int token = tokens.data[row];
+      for (int first = 0; first < table.cols; first += kSpanInputs) {
+        const int count = std::min(kSpanInputs, table.cols - first);
+        std::byte blocks[kSpanInputs * sizeof(float)];
+        UnpackBlocks(table.type, table.data + token / kRowGroup * group_bytes, token % kRowGroup,
+                     first / block, count / block, blocks);
+        const std::span values(out.at(row) + first, count);
+        DecodeRow(table.type, blocks, values);
+        for (float& value : values) value *= scale;
+      }
+    });
+  }
+
+  void RmsNorm(View x, DeviceSpan<const float> weight, float epsilon, View out) override {
+    ForEachHead(*pool_, x, [&](int row, int head) {
+      kernels_.rows->rms_norm(x.at(row, head), weight.data, x.cols, epsilon, out.at(row, head));
+    });
+  }
+
+  void AddScaled(View x, float scale, View sum) override {
+    ForEachHead(*pool_, x, [&](int row, int head) {
+      kernels_.rows->add_scaled(x.at(row, head), scale, x.cols, sum.at(row, head));
+    });
+  }
+
+  void Rope(View x, DeviceSpan<const float> angles, RopePairing pairing) override {
+    ForEachHead(*pool_, x, [&](int row, int head) {
+      kernels_.rows->rope(x.at(row, head), angles.data + int64_t{row} * x.cols, x.cols, pairing);
+    });
+  }
+
+  void MatMul(View x, std::span<const Product> products, DeviceBytes workspace) override {
+    products_.MatMul(x, products, workspace);
+  }
+
+  void Ffn(View x, const FfnShape& shape, const std::byte* slot, View out,
+           DeviceBytes workspace) override {
+    products_.Ffn(x, shape, slot, out, workspace);
+  }
+
+  void StoreKv(View keys, View values, const PagedBatch& batch, const KvCache& cache) override {
+    cpu::StoreKv(kernels_, *pool_, keys, values, batch, cache);
+  }
+
+  void Attend(View queries, const PagedBatch& batch, const KvCache& cache, float scale, View out,
+              DeviceBytes workspace) override {
+    cpu::Attend(kernels_, *pool_, queries, batch, cache, scale, out, workspace);
+  }
+
+  void Route(View logits, DeviceSpan<const float> bias, const RoutingRule& rule,
+             DeviceSpan<int32_t> routes, DeviceSpan<float> weights) override {
+    ForEachRow(*pool_, logits.rows, int64_t{logits.cols} * rule.top_k, [&](int row) {
+      kernels_.rows->score_experts(logits.at(row), logits.cols, rule.score);
+      ChooseExperts(std::span(logits.at(row), logits.cols), bias.empty() ? nullptr : bias.data,
+                    rule, routes.data + row * rule.top_k, weights.data + row * rule.top_k);
+    });
+  }
+
+  void Quantize(View x, ActivationFormat format, DeviceBytes out) override {
+    products_.Quantize(x, format, out.data);
+  }
+
+  void Experts(const ExpertBatch& batch, DeviceBytes workspace) override {
+    products_.Experts(batch, workspace);
+  }
+
+  void Combine(DeviceSpan<const uint16_t> outputs, DeviceSpan<const float> weights, int top_k,
+               float scale, View sum) override {
+    const int64_t per_row = int64_t{top_k} * sum.cols;
+    ForEachRow(*pool_, sum.rows, per_row, [&](int row) {
+      kernels_.rows->combine(outputs.data + row * per_row, weights.data + row * top_k, top_k,
+                             sum.cols, scale, sum.at(row));
+    });
+  }
+
+ private:
+  void PackRows(DType type, int rows, int cols, const std::byte* from, std::byte* to) override {
+    const size_t group_bytes = kRowGroup * FileRowBytes(type, cols);
+    ForEachRow(*pool_, CeilDiv(rows, kRowGroup), int64_t{kRowGroup} * cols, [&](int group) {
+      PackGroup(type, std::min(kRowGroup, rows - group * kRowGroup), cols,
+                from + group * group_bytes, to + group * group_bytes);
+    });
+  }
+
+  const KernelSet kernels_;
+  const std::unique_ptr<ThreadPool> pool_;
+  const Products products_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> MakeCpuDevice(const KernelSet& kernels, int threads) {
+  SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<ThreadPool> pool, ThreadPool::Start(threads));
+  return std::make_unique<CpuDevice>(kernels, std::move(pool));
+}
+
+}  // namespace shoal::cpu

@@ -1,0 +1,16 @@
+#ifndef SHOAL_KERNELS_CPU_CPU_DEVICE_H_
+#define SHOAL_KERNELS_CPU_CPU_DEVICE_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/cpu/kernel_set.h"
+#include "kernels/device.h"
+
+namespace shoal::cpu {
+
+absl::StatusOr<std::unique_ptr<Device>> MakeCpuDevice(const KernelSet& kernels, int threads);
+
+}  // namespace shoal::cpu
+
+#endif  // SHOAL_KERNELS_CPU_CPU_DEVICE_H_

@@ -1,0 +1,40 @@
+#include "kernels/cpu/kernel_set.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+namespace shoal::cpu {
+
+#if defined(__x86_64__)
+
+namespace avx2 {
+extern const KernelSet kKernelSet;
+}
+namespace avx512 {
+extern const KernelSet kKernelSet;
+}
+
+std::vector<KernelSet> SupportedKernelSets() {
+  unsigned unused = 0;
+  unsigned features = 0;
+  __get_cpuid(1, &unused, &unused, &features, &unused);
+  // These builtins also check that the system saves the registers.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+      (features & bit_F16C) == 0)
+    return {};
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512vnni")) {
+    return {avx512::kKernelSet, avx2::kKernelSet};
+  }
+  return {avx2::kKernelSet};
+}
+
+#else
+
+std::vector<KernelSet> SupportedKernelSets() { return {}; }
+
+#endif
+
+}  // namespace shoal::cpu

@@ -1,0 +1,85 @@
+#ifndef SHOAL_KERNELS_CPU_KERNEL_SET_H_
+#define SHOAL_KERNELS_CPU_KERNEL_SET_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/arithmetic.h"
+#include "kernels/dtype.h"
+#include "kernels/shapes.h"
+#include "kernels/workspace.h"
+
+// The single-threaded inner loops of the CPU device. simd/ is compiled once for each set.
+namespace shoal::cpu {
+
+inline constexpr int kPanelRows = 2 * kRowGroup;
+inline constexpr int kPanelTokens = 48;
+
+// Up to kPanelRows rows of a packed matrix, times up to kPanelTokens inputs.
+struct Panel {
+  const std::byte* weights;
+  size_t group_bytes;
+  int groups;  // One or two.
+  int cols;
+  const std::byte* const* inputs;  // In ActivationFormatFor(the weights' type).
+  int tokens;
+  float* out;  // [tokens][kPanelRows]. Rows past the last group are undefined.
+};
+
+using PanelKernel = void (*)(const Panel& panel);
+
+// A page holds each head's keys, then its values. Values are [token][dim], in model files' blocks.
+// Keys are [dim][token], so that a lane is a position; with q8_0, every 32 dims are a KeyBlock.
+struct KeyBlock {
+  uint16_t scales[kPageTokens];
+  int8_t codes[32][kPageTokens];
+};
+
+// A block of queries, against one KV head at the positions of one tile.
+struct AttentionTile {
+  KvShape shape;
+  const std::byte* keys[kTilePositions / kPageTokens];  // By page.
+  size_t values_offset;
+  int first_query;  // Those before it see none of the tile.
+  int end_query;
+  int visible[kQueryBlock];  // How many of the positions each sees. It never falls.
+  float scale;
+};
+
+struct RowKernels {
+  void (*rms_norm)(const float* x, const float* weight, int count, float epsilon, float* out);
+  void (*add_scaled)(const float* x, float scale, int count, float* sum);
+  void (*rope)(float* x, const float* angles, int count, RopePairing pairing);
+  void (*quantize)(const float* x, int count, ActivationFormat format, std::byte* out);
+  void (*silu_times)(const float* gate, const float* up, int count, float* out);
+  void (*to_bf16)(const float* x, int count, uint16_t* out);
+  void (*to_half)(const float* x, int count, uint16_t* out);
+  void (*score_experts)(float* logits, int count, RoutingRule::Score score);
+  void (*combine)(const uint16_t* outputs, const float* weights, int top_k, int count, float scale,
+                  float* sum);
+};
+
+struct AttentionKernels {
+  // Reads scratch.queries.
+  void (*attend)(const AttentionTile& tile, const AttentionScratch& scratch,
+                 const SoftmaxState& out);
+  void (*merge)(const SoftmaxState& tile, int first_query, int end_query, int padded_dims,
+                const SoftmaxState& merged);
+  void (*finish)(const float* weighted, float total, int dims, float* out);
+};
+
+struct KernelSet {
+  const char* name;
+  PanelKernel (*float_panel)(DType type);
+  PanelKernel (*quantized_panel)(DType type);
+  const RowKernels* rows;
+  const AttentionKernels* attention;
+};
+
+// Those that this CPU can run, fastest first.
+std::vector<KernelSet> SupportedKernelSets();
+
+}  // namespace shoal::cpu
+
+#endif  // SHOAL_KERNELS_CPU_KERNEL_SET_H_

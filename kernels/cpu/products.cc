@@ -1,0 +1,276 @@
+#include "kernels/cpu/products.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <numeric>
+
+#include "kernels/cpu/for_each_row.h"
+#include "kernels/workspace.h"
+
+namespace shoal::cpu {
+namespace {
+
+using TokenInputs = std::array<const std::byte*, kPanelTokens>;
+
+struct PanelOutput {
+  alignas(kDeviceAlignment) float values[kPanelTokens][kPanelRows];
+};
+
+// Cuts `count` routes to one expert into runs of nearly equal length.
+int AppendRuns(const std::byte* slot, int first, int count, ExpertRun* runs) {
+  const int64_t pieces = CeilDiv(count, kPanelTokens);
+  for (int64_t i = 0; i < pieces; ++i) {
+    const auto begin = static_cast<int32_t>(count * i / pieces);
+    runs[i] = {slot, first + begin, static_cast<int32_t>(count * (i + 1) / pieces) - begin};
+  }
+  return static_cast<int>(pieces);
+}
+
+// Fills room.order and room.runs with the routes to this device's experts, and counts the runs.
+int SortRoutes(const ExpertBatch& batch, const FfnWorkspace& room) {
+  const int routes = batch.rows * batch.top_k;
+  const auto is_local = [&](int expert) {
+    return expert >= 0 && batch.slots.data[expert] != nullptr;
+  };
+  std::fill_n(room.ends, batch.slots.size, 0);
+  for (int i = 0; i < routes; ++i) {
+    if (is_local(batch.routes.data[i])) ++room.ends[batch.routes.data[i]];
+  }
+  int runs = 0;
+  int first = 0;
+  for (size_t expert = 0; expert < batch.slots.size; ++expert) {
+    const int count = room.ends[expert];
+    runs += AppendRuns(batch.slots.data[expert], first, count, room.runs + runs);
+    room.ends[expert] = first;
+    first += count;
+  }
+  for (int i = 0; i < routes; ++i) {
+    if (is_local(batch.routes.data[i])) room.order[room.ends[batch.routes.data[i]]++] = i;
+  }
+  return runs;
+}
+
+}  // namespace
+
+struct Products::InputRows {
+  const std::byte* at(int row, int head = 0) const {
+    return data + row * row_stride + head * head_stride;
+  }
+
+  const std::byte* data = nullptr;
+  size_t row_stride = 0;
+  size_t head_stride = 0;
+};
+
+// A view in whichever formats its matrices need. Each is made once.
+class Products::Inputs {
+ public:
+  Inputs(const Products& owner, View x, const QuantizedRows& room)
+      : owner_(owner), x_(x), room_(room) {}
+
+  InputRows For(DType type) {
+    const ActivationFormat format = ActivationFormatFor(type);
+    if (format == ActivationFormat::kF32) {
+      return {reinterpret_cast<const std::byte*>(x_.data), x_.row_stride * sizeof(float),
+              x_.head_stride * sizeof(float)};
+    }
+    bool& made = format == ActivationFormat::kInt8By32 ? made_by_32_ : made_by_256_;
+    if (!made) owner_.Quantize(x_, format, room_.in(format));
+    made = true;
+    const size_t bytes = ActivationRowBytes(format, x_.cols);
+    return {room_.in(format), bytes * x_.heads, bytes};
+  }
+
+ private:
+  const Products& owner_;
+  View x_;
+  QuantizedRows room_;
+  bool made_by_32_ = false;
+  bool made_by_256_ = false;
+};
+
+// Multiplies the panels of any matrix of one type and shape.
+class Products::Multiplier {
+ public:
+  Multiplier() = default;
+  Multiplier(const KernelSet& kernels, DType type, int rows, int cols)
+      : kernel_(IsQuantized(type) ? kernels.quantized_panel(type) : kernels.float_panel(type)),
+        group_bytes_(kRowGroup * FileRowBytes(type, cols)),
+        rows_(rows),
+        cols_(cols) {}
+
+  int panels() const { return CeilDiv(rows_, kPanelRows); }
+  int RowsIn(int panel) const { return std::min(kPanelRows, rows_ - panel * kPanelRows); }
+
+  void Multiply(const std::byte* matrix, int panel, const TokenInputs& inputs, int tokens,
+                PanelOutput& out) const {
+    kernel_({.weights = matrix + panel * (kPanelRows / kRowGroup) * group_bytes_,
+             .group_bytes = group_bytes_,
+             .groups = CeilDiv(RowsIn(panel), kRowGroup),
+             .cols = cols_,
+             .inputs = inputs.data(),
+             .tokens = tokens,
+             .out = out.values[0]});
+  }
+
+ private:
+  PanelKernel kernel_ = nullptr;
+  size_t group_bytes_ = 0;
+  int rows_ = 0;
+  int cols_ = 0;
+};
+
+void Products::Quantize(View x, ActivationFormat format, std::byte* out) const {
+  const size_t bytes = ActivationRowBytes(format, x.cols);
+  ForEachHead(pool_, x, [&](int row, int head) {
+    kernels_.rows->quantize(x.at(row, head), x.cols, format, out + (row * x.heads + head) * bytes);
+  });
+}
+
+void Products::MatMul(View x, std::span<const Product> products, DeviceBytes workspace) const {
+  if (x.rows == 0) return;
+  Arena arena(workspace.data);
+  Inputs inputs(*this, x, QuantizedRows(arena, static_cast<size_t>(x.rows) * x.heads, x.cols));
+
+  struct Plan {
+    Multiplier multiplier;
+    InputRows input;
+    size_t head_bytes = 0;
+  };
+  std::array<Plan, 4> plans;  // So many products share one parallel region.
+  while (!products.empty()) {
+    const size_t count = std::min(products.size(), plans.size());
+    int panels = 0;
+    for (size_t i = 0; i < count; ++i) {
+      const Matrix& matrix = products[i].matrix;
+      plans[i] = {Multiplier(kernels_, matrix.type, matrix.rows, matrix.cols),
+                  inputs.For(matrix.type),
+                  PackedMatrixBytes(matrix.type, matrix.rows, matrix.cols)};
+      panels += plans[i].multiplier.panels();
+    }
+    // Panels vary fastest: a thread's inputs stay in its cache while the weights stream by.
+    const int64_t passes = int64_t{CeilDiv(x.rows, kPanelTokens)} * x.heads;
+    const int64_t work = int64_t{panels} * kPanelRows * x.cols * x.heads * x.rows;
+    pool_.Run(passes * panels, work, [&](int64_t task, int /*thread*/) {
+      const auto head = static_cast<int>(task / panels % x.heads);
+      const auto first_token = static_cast<int>(task / panels / x.heads * kPanelTokens);
+      const int tokens = std::min(kPanelTokens, x.rows - first_token);
+      auto panel = static_cast<int>(task % panels);
+      size_t index = 0;
+      while (panel >= plans[index].multiplier.panels()) panel -= plans[index++].multiplier.panels();
+      const Plan& plan = plans[index];
+      const Product& product = products[index];
+
+      TokenInputs rows;
+      for (int t = 0; t < tokens; ++t) rows[t] = plan.input.at(first_token + t, head);
+      PanelOutput out;
+      plan.multiplier.Multiply(product.matrix.data + head * plan.head_bytes, panel, rows, tokens,
+                               out);
+      const int first = panel * kPanelRows;
+      const int outputs = plan.multiplier.RowsIn(panel);
+      for (int t = 0; t < tokens; ++t) {
+        if (!product.bias.empty()) {
+          kernels_.rows->add_scaled(product.bias.data + head * product.matrix.rows + first, 1,
+                                    outputs, out.values[t]);
+        }
+        std::copy_n(out.values[t], outputs, product.out.at(first_token + t, head) + first);
+      }
+    });
+    products = products.subspan(count);
+  }
+}
+
+struct Products::FfnJob {
+  const FfnShape& shape;
+  const FfnWorkspace& room;
+  int runs;
+  int top_k;
+  InputRows gate_input;
+  InputRows up_input;
+};
+
+// Calls store(route, first output, values, count) for each piece of each route's output.
+template <typename Store>
+void Products::RunFfn(const FfnJob& job, const Store& store) const {
+  if (job.runs == 0) return;
+  const FfnShape& shape = job.shape;
+  const FfnWorkspace& room = job.room;
+  const int routes = room.runs[job.runs - 1].first + room.runs[job.runs - 1].count;
+  const int64_t work = int64_t{routes} * shape.width * shape.hidden;
+  const View hidden = View::Dense(room.hidden, routes, 1, shape.hidden);
+
+  const Multiplier gate(kernels_, shape.gate_type, shape.hidden, shape.width);
+  const Multiplier up(kernels_, shape.up_type, shape.hidden, shape.width);
+  const size_t up_offset = shape.up_offset();
+  pool_.Run(int64_t{job.runs} * gate.panels(), 2 * work, [&](int64_t task, int /*thread*/) {
+    const ExpertRun& run = room.runs[task / gate.panels()];
+    const auto panel = static_cast<int>(task % gate.panels());
+    TokenInputs gate_rows;
+    TokenInputs up_rows;
+    for (int t = 0; t < run.count; ++t) {
+      const int row = room.order[run.first + t] / job.top_k;
+      gate_rows[t] = job.gate_input.at(row);
+      up_rows[t] = job.up_input.at(row);
+    }
+    PanelOutput gates;
+    PanelOutput ups;
+    gate.Multiply(run.slot, panel, gate_rows, run.count, gates);
+    up.Multiply(run.slot + up_offset, panel, up_rows, run.count, ups);
+    for (int t = 0; t < run.count; ++t) {
+      kernels_.rows->silu_times(gates.values[t], ups.values[t], gate.RowsIn(panel),
+                                hidden.at(run.first + t) + panel * kPanelRows);
+    }
+  });
+
+  const InputRows down_input =
+      Inputs(*this, hidden, QuantizedRows(room.quantized_hidden)).For(shape.down_type);
+  const Multiplier down(kernels_, shape.down_type, shape.width, shape.hidden);
+  const size_t down_offset = shape.down_offset();
+  pool_.Run(int64_t{job.runs} * down.panels(), work, [&](int64_t task, int /*thread*/) {
+    const ExpertRun& run = room.runs[task / down.panels()];
+    const auto panel = static_cast<int>(task % down.panels());
+    TokenInputs rows;
+    for (int t = 0; t < run.count; ++t) rows[t] = down_input.at(run.first + t);
+    PanelOutput out;
+    down.Multiply(run.slot + down_offset, panel, rows, run.count, out);
+    for (int t = 0; t < run.count; ++t) {
+      store(room.order[run.first + t], panel * kPanelRows, out.values[t], down.RowsIn(panel));
+    }
+  });
+}
+
+void Products::Ffn(View x, const FfnShape& shape, const std::byte* slot, View out,
+                   DeviceBytes workspace) const {
+  if (x.rows == 0) return;
+  Arena arena(workspace.data);
+  const FfnWorkspace room(arena, shape, x.rows, 1, 1);
+  std::iota(room.order, room.order + x.rows, 0);
+  Inputs inputs(*this, x, room.input);
+  RunFfn({shape, room, AppendRuns(slot, 0, x.rows, room.runs), 1, inputs.For(shape.gate_type),
+          inputs.For(shape.up_type)},
+         [&](int row, int first, const float* values, int count) {
+           std::copy_n(values, count, out.at(row) + first);
+         });
+}
+
+void Products::Experts(const ExpertBatch& batch, DeviceBytes workspace) const {
+  if (batch.rows == 0) return;
+  const FfnShape& shape = batch.shape;
+  Arena arena(workspace.data);
+  const FfnWorkspace room(arena, shape, batch.rows, batch.slots.size, batch.top_k);
+  const InputRows given = {batch.input.data, ActivationRowBytes(shape.input_format(), shape.width)};
+  FfnJob job = {shape, room, SortRoutes(batch, room), batch.top_k, given, given};
+  if (shape.input_format() == ActivationFormat::kF32) {
+    // A View is always writable, but this one is only read.
+    auto* floats = reinterpret_cast<float*>(const_cast<std::byte*>(batch.input.data));
+    Inputs inputs(*this, View::Dense(floats, batch.rows, 1, shape.width), room.input);
+    job.gate_input = inputs.For(shape.gate_type);
+    job.up_input = inputs.For(shape.up_type);
+  }
+  RunFfn(job, [&](int64_t route, int first, const float* values, int count) {
+    kernels_.rows->to_bf16(values, count, batch.out.data + route * shape.width + first);
+  });
+}
+
+}  // namespace shoal::cpu

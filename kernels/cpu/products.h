@@ -1,0 +1,38 @@
+#ifndef SHOAL_KERNELS_CPU_PRODUCTS_H_
+#define SHOAL_KERNELS_CPU_PRODUCTS_H_
+
+#include <span>
+
+#include "kernels/cpu/kernel_set.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/device.h"
+
+namespace shoal::cpu {
+
+// Device's matrix products, cut into panels for a pool's threads.
+class Products {
+ public:
+  Products(const KernelSet& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
+
+  void Quantize(View x, ActivationFormat format, std::byte* out) const;
+  void MatMul(View x, std::span<const Product> products, DeviceBytes workspace) const;
+  void Ffn(View x, const FfnShape& shape, const std::byte* slot, View out,
+           DeviceBytes workspace) const;
+  void Experts(const ExpertBatch& batch, DeviceBytes workspace) const;
+
+ private:
+  struct InputRows;
+  class Inputs;
+  class Multiplier;
+  struct FfnJob;
+
+  template <typename Store>
+  void RunFfn(const FfnJob& job, const Store& store) const;
+
+  const KernelSet& kernels_;
+  ThreadPool& pool_;
+};
+
+}  // namespace shoal::cpu
+
+#endif  // SHOAL_KERNELS_CPU_PRODUCTS_H_

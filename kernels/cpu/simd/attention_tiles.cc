@@ -1,0 +1,228 @@
+#include "kernels/cpu/simd/kernels.h"
+#include "kernels/cpu/simd/tiles.h"
+
+namespace shoal::cpu::SHOAL_KERNEL_SET {
+namespace {
+
+constexpr int kQ8BlockBytes = 34;
+
+// A page's keys or values as rows of halves or floats.
+struct PageRows {
+  const std::byte* data;
+  size_t stride;
+  bool halves;
+  ptrdiff_t ahead = 0;  // To the next page's.
+};
+
+// A vector of positions, at one dimension of a page's keys.
+SHOAL_INLINE Floats LoadKeys(KvType type, const std::byte* keys, int dim, int token) {
+  if (type == KvType::kF16) return LoadHalves(keys + (dim * kPageTokens + token) * 2);
+  const KeyBlock& block = reinterpret_cast<const KeyBlock*>(keys)[dim / 32];
+  return LoadHalves(block.scales + token) *
+         ToFloats(LoadSignedBytes(block.codes[dim % 32] + token));
+}
+
+ptrdiff_t ToNextPage(const AttentionTile& tile, int page) {
+  const bool last = (page + 1) * kPageTokens >= tile.visible[tile.end_query - 1];
+  return last ? 0 : tile.keys[page + 1] - tile.keys[page];
+}
+
+// [dim][token]
+PageRows KeysOf(const AttentionTile& tile, int page, float* room) {
+  const std::byte* keys = tile.keys[page];
+  const ptrdiff_t ahead = ToNextPage(tile, page);
+  if (tile.shape.type == KvType::kF16) return {keys, kPageTokens * sizeof(uint16_t), true, ahead};
+  for (int dim = 0; dim < tile.shape.key_dim; ++dim) {
+    Prefetch(keys, ahead + dim * kQ8BlockBytes);
+    SHOAL_UNROLL
+    for (int token = 0; token < kPageTokens; token += kLanes) {
+      Store(LoadKeys(KvType::kQ8_0, keys, dim, token), room + dim * kPageTokens + token);
+    }
+  }
+  return {reinterpret_cast<const std::byte*>(room), kPageTokens * sizeof(float), false};
+}
+
+SHOAL_INLINE void Transpose(Floats (&rows)[kLanes]) {
+  SHOAL_UNROLL
+  for (int round = 1; round < kLanes; round *= 2) {
+    Floats zipped[kLanes];
+    SHOAL_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      zipped[2 * i] = ZipLow(rows[i], rows[i + kLanes / 2]);
+      zipped[2 * i + 1] = ZipHigh(rows[i], rows[i + kLanes / 2]);
+    }
+    SHOAL_UNROLL
+    for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
+  }
+}
+
+// Decodes dimensions [first, first + 32) of a page's values into [token][32], padded with zeros.
+void DecodeValues(const AttentionTile& tile, int page, int first, float* room) {
+  const KvShape& shape = tile.shape;
+  const std::byte* values = tile.keys[page] + tile.values_offset;
+  const ptrdiff_t ahead = ToNextPage(tile, page);
+  for (int i = 0; i < 32; i += kLanes) {
+    const int lanes = Min(kLanes, shape.value_dim - first - i);
+    for (int token = 0; token < kPageTokens; token += kLanes) {
+      Floats rows[kLanes] = {};
+      if (shape.values_in_keys) {
+        SHOAL_UNROLL
+        for (int j = 0; j < kLanes; ++j) {
+          if (j < lanes) rows[j] = LoadKeys(shape.type, tile.keys[page], first + i + j, token);
+        }
+        Transpose(rows);
+      } else if (shape.type == KvType::kQ8_0) {
+        SHOAL_UNROLL
+        for (int j = 0; j < kLanes; ++j) {
+          const std::byte* block =
+              values + ((token + j) * shape.value_dim + first) / 32 * kQ8BlockBytes;
+          Prefetch(block, ahead);
+          rows[j] = FromHalves(SplatWord(block)) * ToFloats(LoadSignedBytes(block + 2 + i));
+        }
+      } else if (lanes > 0) {
+        SHOAL_UNROLL
+        for (int j = 0; j < kLanes; ++j) {
+          rows[j] = LoadFirstShorts<LoadHalves>(
+              values + ((token + j) * shape.value_dim + first + i) * 2, lanes);
+        }
+      }
+      SHOAL_UNROLL
+      for (int j = 0; j < kLanes; ++j) Store(rows[j], room + (token + j) * 32 + i);
+    }
+  }
+}
+
+// [token][32 dims from `first`]
+PageRows ValuesOf(const AttentionTile& tile, int page, int first, float* room) {
+  const KvShape& shape = tile.shape;
+  if (shape.type == KvType::kF16 && !shape.values_in_keys && first + 32 <= shape.value_dim) {
+    return {tile.keys[page] + tile.values_offset + first * 2, shape.value_dim * sizeof(uint16_t),
+            true, ToNextPage(tile, page)};
+  }
+  DecodeValues(tile, page, first, room);
+  return {reinterpret_cast<const std::byte*>(room), 32 * sizeof(float), false};
+}
+
+// Rows of floats, one for each query.
+struct QueryRows {
+  float* data;
+  int stride;
+};
+
+// out[q][0..32) = (itself, or zero) + the sum in order of x[q][i] * rows[i][0..32), for i from
+// `first` to `end`.
+template <typename Type, int kQueries>
+void AddRowsOf(const PageRows& rows, QueryRows x, int query, int first, int end, bool from_zero,
+               QueryRows out) {
+  const float* factors[kQueries];
+  SHOAL_UNROLL
+  for (int q = 0; q < kQueries; ++q) factors[q] = x.data + (query + q) * x.stride + first;
+  for (int lane = 0; lane < 32; lane += 2 * kLanes) {
+    const std::byte* column = rows.data + first * rows.stride + lane * Type::kBytes;
+    float* at = out.data + query * out.stride + lane;
+    Floats sums[kQueries][2];
+    SHOAL_UNROLL
+    for (int q = 0; q < kQueries; ++q) {
+      sums[q][0] = from_zero ? Floats{} : Load<Floats>(at + q * out.stride);
+      sums[q][1] = from_zero ? Floats{} : Load<Floats>(at + q * out.stride + kLanes);
+    }
+    AccumulateTile<Type, 2>(sums, factors, {column, column + kLanes * Type::kBytes}, rows.stride,
+                            end - first, rows.ahead);
+    SHOAL_UNROLL
+    for (int q = 0; q < kQueries; ++q) {
+      Store(sums[q][0], at + q * out.stride);
+      Store(sums[q][1], at + q * out.stride + kLanes);
+    }
+  }
+}
+
+template <int kQueries>
+SHOAL_INLINE void AddRows(const PageRows& rows, QueryRows x, int query, int first, int end,
+                          bool from_zero, QueryRows out) {
+  (rows.halves ? AddRowsOf<F16, kQueries> : AddRowsOf<F32, kQueries>)(rows, x, query, first, end,
+                                                                      from_zero, out);
+}
+
+int FirstQuerySeeing(const AttentionTile& tile, int page) {
+  int query = tile.first_query;
+  while (tile.visible[query] <= page * kPageTokens) ++query;
+  return query;
+}
+
+void ScorePage(const AttentionTile& tile, int page, const AttentionScratch& scratch) {
+  const PageRows keys = KeysOf(tile, page, scratch.page);
+  const int dims = tile.shape.key_dim;
+  ForEachTile<kFloatTileTokens>(
+      FirstQuerySeeing(tile, page), tile.end_query, [&]<int kQueries>(int query) {
+        AddRows<kQueries>(keys, {scratch.queries, dims}, query, 0, dims, true,
+                          {scratch.scores + page * kPageTokens, kTilePositions});
+      });
+}
+
+// A position that a query cannot see is skipped, not given a weight of zero: it may hold NaN.
+void AddPageValues(const AttentionTile& tile, int page, const AttentionScratch& scratch,
+                   float* weighted) {
+  const int padded_dims = PaddedValueDim(tile.shape);
+  const int first_query = FirstQuerySeeing(tile, page);
+  const QueryRows weights = {scratch.scores + page * kPageTokens, kTilePositions};
+  const auto seen_by = [&](int query) {
+    return Min(kPageTokens, tile.visible[query] - page * kPageTokens);
+  };
+  for (int dim = 0; dim < padded_dims; dim += 32) {
+    const PageRows values = ValuesOf(tile, page, dim, scratch.page);
+    const QueryRows out = {weighted + dim, padded_dims};
+    ForEachTile<kFloatTileTokens>(first_query, tile.end_query, [&]<int kQueries>(int query) {
+      const int seen_by_all = seen_by(query);
+      AddRows<kQueries>(values, weights, query, 0, seen_by_all, page == 0, out);
+      for (int q = query + kQueries - 1; seen_by(q) > seen_by_all; --q) {
+        AddRows<1>(values, weights, q, seen_by_all, seen_by(q), false, out);
+      }
+    });
+  }
+}
+
+void Attend(const AttentionTile& tile, const AttentionScratch& scratch, const SoftmaxState& out) {
+  const int pages = (tile.visible[tile.end_query - 1] + kPageTokens - 1) / kPageTokens;
+  for (int page = 0; page < pages; ++page) ScorePage(tile, page, scratch);
+  for (int q = tile.first_query; q < tile.end_query; ++q) {
+    out.total[q] = Exponentiate(scratch.scores + q * kTilePositions, tile.visible[q], tile.scale,
+                                out.largest[q]);
+  }
+  for (int page = 0; page < pages; ++page) AddPageValues(tile, page, scratch, out.weighted);
+}
+
+void Merge(const SoftmaxState& tile, int first_query, int end_query, int padded_dims,
+           const SoftmaxState& merged) {
+  ForEachVector(end_query - first_query, [&](int first, int lanes) {
+    first += first_query;
+    const Floats old_largest = LoadFirst(merged.largest + first, lanes);
+    const Floats tile_largest = LoadFirst(tile.largest + first, lanes);
+    const Floats largest = Larger(tile_largest, old_largest);
+    const Floats keep = Exp(old_largest - largest);
+    const Floats add = Exp(tile_largest - largest);
+    const Floats total = LoadFirst(merged.total + first, lanes) * keep;
+    StoreFirst(largest, lanes, merged.largest + first);
+    StoreFirst(Fma(LoadFirst(tile.total + first, lanes), add, total), lanes, merged.total + first);
+    for (int q = 0; q < lanes; ++q) {
+      const float* from = tile.weighted + (first + q) * padded_dims;
+      float* to = merged.weighted + (first + q) * padded_dims;
+      for (int i = 0; i < padded_dims; i += kLanes) {
+        Store(Fma(Load<Floats>(from + i), Splat(add[q]), Load<Floats>(to + i) * keep[q]), to + i);
+      }
+    }
+  });
+}
+
+void Finish(const float* weighted, float total, int dims, float* out) {
+  const float inverse = 1 / total;
+  ForEachVector(dims, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+    StoreFirst(Load<Floats>(weighted + i) * inverse, lanes, out + i);
+  });
+}
+
+}  // namespace
+
+constinit const AttentionKernels kAttentionKernels = {
+    .attend = Attend, .merge = Merge, .finish = Finish};
+
+}  // namespace shoal::cpu::SHOAL_KERNEL_SET

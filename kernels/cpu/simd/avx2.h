@@ -1,0 +1,125 @@
+#ifndef SHOAL_KERNELS_CPU_SIMD_AVX2_H_
+#define SHOAL_KERNELS_CPU_SIMD_AVX2_H_
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+#include "kernels/arithmetic.h"
+
+// The vector layer for AVX2 with FMA and F16C. vector.h says what a layer provides.
+namespace shoal::cpu::avx2 {
+
+inline constexpr const char* kName = "avx2";
+inline constexpr int kLanes = 8;
+inline constexpr int kFloatTileTokens = 6;
+inline constexpr int kByteTileTokens = 4;
+
+using Floats = float __attribute__((vector_size(32)));
+using Ints = int32_t __attribute__((vector_size(32)));
+using Words = uint32_t __attribute__((vector_size(32)));
+
+SHOAL_INLINE __m256i Raw(Words x) { return __builtin_bit_cast(__m256i, x); }
+SHOAL_INLINE Words WordsOf(__m256i x) { return __builtin_bit_cast(Words, x); }
+SHOAL_INLINE __m128i Load64(const void* at) {
+  return _mm_loadl_epi64(static_cast<const __m128i*>(at));
+}
+SHOAL_INLINE __m128i Load128(const void* at) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(at));
+}
+SHOAL_INLINE __m128i Low(Words x) { return _mm256_castsi256_si128(Raw(x)); }
+SHOAL_INLINE __m128i High(Words x) { return _mm256_extracti128_si256(Raw(x), 1); }
+SHOAL_INLINE __m128i Shorts(Words x) { return _mm_packus_epi32(Low(x & 0xffff), High(x & 0xffff)); }
+
+SHOAL_INLINE Floats Fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+SHOAL_INLINE Floats LoadWhere(Ints mask, const float* at) {
+  return _mm256_maskload_ps(at, __builtin_bit_cast(__m256i, mask));
+}
+SHOAL_INLINE void StoreWhere(Ints mask, Floats x, float* at) {
+  _mm256_maskstore_ps(at, __builtin_bit_cast(__m256i, mask), x);
+}
+SHOAL_INLINE Words LoadBytes(const void* at) { return WordsOf(_mm256_cvtepu8_epi32(Load64(at))); }
+SHOAL_INLINE Words LoadSignedBytes(const void* at) {
+  return WordsOf(_mm256_cvtepi8_epi32(Load64(at)));
+}
+SHOAL_INLINE Words LoadShorts(const void* at) {
+  return WordsOf(_mm256_cvtepu16_epi32(Load128(at)));
+}
+SHOAL_INLINE Floats LoadHalves(const void* at) { return _mm256_cvtph_ps(Load128(at)); }
+SHOAL_INLINE Floats FromHalves(Words x) { return _mm256_cvtph_ps(Shorts(x)); }
+SHOAL_INLINE void StoreShorts(Words x, void* at) {
+  _mm_storeu_si128(static_cast<__m128i*>(at), Shorts(x));
+}
+SHOAL_INLINE void StoreHalves(Floats x, void* at) {
+  _mm_storeu_si128(static_cast<__m128i*>(at), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+SHOAL_INLINE int StoreRun(const Words* codes, int8_t* at) {
+  const __m128i bytes = _mm_packs_epi16(_mm_packs_epi32(Low(codes[0]), High(codes[0])),
+                                        _mm_packs_epi32(Low(codes[1]), High(codes[1])));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(at), bytes);
+  const __m128i sums = _mm_sad_epu8(bytes ^ _mm_set1_epi8(-128), _mm_setzero_si128());
+  return static_cast<int>(sums[0] + sums[1]) - 16 * 128;
+}
+
+// Plain loads: vpgatherdd is microcoded on AMD's CPUs, and on Intel's since the Downfall fix.
+SHOAL_INLINE Words Gather(const uint32_t* table, Words indexes) {
+  alignas(32) volatile uint32_t at[kLanes];
+  *reinterpret_cast<volatile Words*>(at) = indexes;
+  const auto entry = [&](int lane) { return _mm256_set1_epi32(static_cast<int>(table[at[lane]])); };
+  const auto pair = [&](int lane) {
+    return _mm256_blend_epi32(entry(lane), entry(lane + 1), 0xaa);
+  };
+  return WordsOf(_mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xcc),
+                                    _mm256_blend_epi32(pair(4), pair(6), 0xcc), 0xf0));
+}
+SHOAL_INLINE Words LoadTable(const int8_t* table) {
+  return WordsOf(_mm256_broadcastsi128_si256(Load128(table)));
+}
+SHOAL_INLINE Words LookUpBytes(Words table, Words indexes) {
+  return WordsOf(_mm256_shuffle_epi8(Raw(table), Raw(indexes)));
+}
+
+SHOAL_INLINE Words NibbleToMask(Words x, int nibble) {
+  const Words own_byte = (Words{0, 4, 8, 12, 0, 4, 8, 12} + nibble / 2) * 0x01010101;
+  const Words bits = Words{} + (0x08040201U << nibble % 2 * 4);
+  return WordsOf(_mm256_cmpeq_epi8(Raw(LookUpBytes(x, own_byte) & bits), Raw(bits)));
+}
+
+// Keeps the compiler from regrouping a chain of additions, which would run it out of registers.
+SHOAL_INLINE Words InOrder(Words x) {
+  asm("" : "+x"(x));
+  return x;
+}
+
+SHOAL_INLINE Words DotShorts(Words sum, Words a, Words b) {
+  return InOrder(sum + WordsOf(_mm256_madd_epi16(Raw(a), Raw(b))));
+}
+
+inline constexpr int kWideOffset = 0;
+SHOAL_INLINE Words WideCodes(Words signed_bytes) { return signed_bytes; }
+
+// A dot is two int16 a lane, and each step adds two products to each.
+constexpr int StepsPerDot(int largest_code) {
+  int steps = 8;
+  while (steps > 1 && steps * 2 * largest_code * 127 > INT16_MAX) steps /= 2;
+  return steps;
+}
+template <bool kWide>
+SHOAL_INLINE Words DotBytes(Words dot, Words codes, Words inputs) {
+  if constexpr (kWide) {
+    inputs = WordsOf(_mm256_sign_epi8(Raw(inputs), Raw(codes)));
+    codes = WordsOf(_mm256_abs_epi8(Raw(codes)));
+  }
+  return InOrder(
+      WordsOf(_mm256_add_epi16(Raw(dot), _mm256_maddubs_epi16(Raw(codes), Raw(inputs)))));
+}
+SHOAL_INLINE Words DotFactor(Words scale) { return (scale & 0xffff) | scale << 16; }
+SHOAL_INLINE Words AddDot(Words sum, Words dot, Words factor) {
+  return DotShorts(sum, dot, factor);
+}
+
+}  // namespace shoal::cpu::avx2
+
+#endif  // SHOAL_KERNELS_CPU_SIMD_AVX2_H_

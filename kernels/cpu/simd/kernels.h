@@ -1,0 +1,17 @@
+#ifndef SHOAL_KERNELS_CPU_SIMD_KERNELS_H_
+#define SHOAL_KERNELS_CPU_SIMD_KERNELS_H_
+
+#include "kernels/cpu/kernel_set.h"
+
+// The parts of one KernelSet.
+namespace shoal::cpu::SHOAL_KERNEL_SET {
+
+PanelKernel FloatPanel(DType type);
+PanelKernel QuantizedPanel(DType type);
+extern const RowKernels kRowKernels;
+extern const AttentionKernels kAttentionKernels;
+extern const KernelSet kKernelSet;
+
+}  // namespace shoal::cpu::SHOAL_KERNEL_SET
+
+#endif  // SHOAL_KERNELS_CPU_SIMD_KERNELS_H_

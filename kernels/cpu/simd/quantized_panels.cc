@@ -1,0 +1,277 @@
+#include "kernels/activations.h"
+#include "kernels/cpu/simd/formats.h"
+#include "kernels/cpu/simd/grid_formats.h"
+#include "kernels/cpu/simd/kernels.h"
+#include "kernels/cpu/simd/tiles.h"
+
+namespace shoal::cpu::SHOAL_KERNEL_SET {
+namespace {
+
+constexpr int kSpanParts = kSpanInputs / kPartValues;
+// About what memory delivers to one core in the time that it takes to answer.
+constexpr int kPrefetchBytes = 4096;
+
+// What the multiplying loops depend on. Formats that agree on it share their code.
+struct DotForm {
+  int block_values;
+  int steps;  // Of four inputs, before a dot is scaled.
+  bool wide;
+  bool has_mins;
+  bool has_offset;
+};
+
+template <typename Format>
+constexpr DotForm kDotForm = {
+    .block_values = InfoOf(Format::kType).block_values,
+    .steps = StepsPerDot(Format::kCodes.largest) < Format::kCodes.scale_run / 4
+                 ? StepsPerDot(Format::kCodes.largest)
+                 : Format::kCodes.scale_run / 4,
+    .wide = Format::kCodes.largest == kWide&& kWideOffset == 0,
+    .has_mins = Format::kCodes.has_mins,
+    .has_offset = Format::kCodes.offset != 0};
+
+template <typename Format>
+constexpr int kGroupBlockBytes = InfoOf(Format::kType).block_bytes* kRowGroup;
+
+// 32 unpacked weights of a vector of rows.
+struct Part {
+  PartCodes codes;
+  Words factors[2];  // By run.
+  // Two int16, to multiply by the sums of the runs' inputs: the mins, or what undoes the offset.
+  Words sum_factors;
+};
+
+struct Scales {
+  Floats scale;
+  Floats min_scale;
+};
+
+template <typename Format>
+SHOAL_INLINE void UnpackPart(Block block, int index, Part& part) {
+  using Shorts = uint16_t __attribute__((vector_size(sizeof(Words))));
+  constexpr bool kHasRunScales = kDotForm<Format>.block_values > kPartValues;
+  Format::Unpack(block, index, part.codes);
+  Words low = Words{} + 1;
+  Words high = low;
+  if constexpr (kHasRunScales) {
+    low = Format::RunScale(block, 2 * index);
+    high = Format::kCodes.scale_run == kPartValues ? low : Format::RunScale(block, 2 * index + 1);
+  }
+  part.factors[0] = DotFactor(low);
+  part.factors[1] = DotFactor(high);
+  if constexpr (!Format::kCodes.has_mins) {
+    constexpr auto kUndo = static_cast<uint16_t>(-Format::kCodes.offset);
+    part.sum_factors =
+        __builtin_bit_cast(Words, __builtin_bit_cast(Shorts, PairOf(low, high)) * kUndo);
+  } else if constexpr (kHasRunScales) {
+    part.sum_factors = Format::RunMins(block, index);
+  } else {
+    part.sum_factors = PairOf(low, high);
+  }
+}
+
+template <typename Format>
+SHOAL_INLINE Scales UnpackScales(Block block) {
+  if constexpr (Format::kCodes.has_mins) {
+    return {Format::Scale(block), Format::MinScale(block)};
+  } else {
+    return {Format::Scale(block), Floats{}};
+  }
+}
+
+// Adds part `index` of each token's block, times each vector's weights, to `sums`.
+template <DotForm kForm, int kTokens, int kVectors>
+SHOAL_INLINE void AddPart(const Part (&parts)[kVectors],
+                          const ActivationBlock<kForm.block_values>* const (&x)[kTokens],
+                          size_t block, size_t index, Words (&sums)[kTokens][kVectors]) {
+  SHOAL_UNROLL
+  for (int first = 0; first < 8; first += kForm.steps) {
+    Words dots[kTokens][kVectors] = {};
+    SHOAL_UNROLL
+    for (int step = first; step < first + kForm.steps; ++step) {
+      SHOAL_UNROLL
+      for (int t = 0; t < kTokens; ++t) {
+        const Words inputs = SplatWord(x[t][block].codes + index * kPartValues + step * 4);
+        SHOAL_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          dots[t][v] = DotBytes<kForm.wide>(dots[t][v], parts[v].codes[step], inputs);
+          if (step + 1 < first + kForm.steps) continue;
+          const Words factor = kForm.block_values == kPartValues ? DotFactor(Words{} + 1)
+                                                                 : parts[v].factors[first / 4];
+          sums[t][v] = AddDot(sums[t][v], dots[t][v], factor);
+        }
+      }
+    }
+  }
+}
+
+template <int kValues>
+SHOAL_INLINE Words AddInputSums(Words sum, const Part& part, const ActivationBlock<kValues>& x,
+                                size_t index) {
+  return DotShorts(sum, part.sum_factors, SplatWord(x.sums + 2 * index));
+}
+
+// `corrections` is the sum of a block's AddInputSums.
+template <DotForm kForm>
+SHOAL_INLINE Floats AddBlock(Floats sum, const Scales& scales, Words dot, Words corrections,
+                             float input_scale) {
+  Floats term = scales.scale * ToFloats(kForm.has_offset ? dot + corrections : dot);
+  if constexpr (kForm.has_mins) term = Fma(scales.min_scale, ToFloats(corrections), term);
+  return Fma(term, Splat(input_scale), sum);
+}
+
+// One token: the weights go from memory through the registers, in one stream.
+template <typename Format>
+void MultiplyGroup(const std::byte* weights, int cols, const std::byte* input, float* out) {
+  constexpr DotForm kForm = kDotForm<Format>;
+  constexpr int kParts = kForm.block_values / kPartValues;
+  constexpr int kPartBytes = kGroupBlockBytes<Format> / kParts / kGroupVectors;
+  const auto* x = reinterpret_cast<const ActivationBlock<kForm.block_values>*>(input);
+  for (int col = 0; col < cols; col += kSpanInputs) {
+    Floats span[1][kGroupVectors] = {};
+    for (int left = Min(kSpanInputs, cols - col); left > 0; left -= kForm.block_values) {
+#pragma GCC unroll 1
+      for (int v = 0; v < kGroupVectors; ++v) {
+        const Block block = {weights, v * kLanes};
+        Words dot[1][1] = {};
+        Words corrections = {};
+        SHOAL_UNROLL
+        for (int index = 0; index < kParts; ++index) {
+          SHOAL_UNROLL
+          for (int line = 0; line < kPartBytes; line += kCacheLine) {
+            Prefetch(weights, kPrefetchBytes + (v * kParts + index) * kPartBytes + line);
+          }
+          Part part[1];
+          UnpackPart<Format>(block, index, part[0]);
+          AddPart<kForm>(part, {x}, 0, index, dot);
+          if (kForm.has_mins || kForm.has_offset)
+            corrections = AddInputSums(corrections, part[0], *x, index);
+        }
+        span[0][v] = AddBlock<kForm>(span[0][v], UnpackScales<Format>(block), dot[0][0],
+                                     corrections, x->scale);
+      }
+      weights += kGroupBlockBytes<Format>;
+      ++x;
+    }
+    AddSpan(span, col == 0, out);
+  }
+}
+
+// One span of two vectors of rows, unpacked once for all the tokens.
+struct Strip {
+  Part parts[kSpanParts][2];
+  Scales scales[kSpanParts][2];  // By block.
+};
+
+template <typename Format>
+void UnpackStrip(const std::byte* weights, int lane, int blocks, int vector, Strip& strip) {
+  constexpr int kParts = kDotForm<Format>.block_values / kPartValues;
+  for (int i = 0; i < blocks; ++i) {
+    const Block block = {weights + i * kGroupBlockBytes<Format>, lane};
+    strip.scales[i][vector] = UnpackScales<Format>(block);
+#pragma GCC unroll 1
+    for (int index = 0; index < kParts; ++index) {
+      Part part;
+      UnpackPart<Format>(block, index, part);
+      Part& to = strip.parts[i * kParts + index][vector];
+      SHOAL_UNROLL
+      for (int step = 0; step < 8; ++step) to.codes[step] = part.codes[step];
+      to.factors[0] = part.factors[0];
+      to.factors[1] = part.factors[1];
+      to.sum_factors = part.sum_factors;
+    }
+  }
+}
+
+template <DotForm kForm, int kTokens>
+void MultiplyStrip(const Strip& strip, const std::byte* const* inputs, int first_block, int blocks,
+                   float* out) {
+  using Input = ActivationBlock<kForm.block_values>;
+  constexpr int kParts = kForm.block_values / kPartValues;
+  const Input* x[kTokens];
+  SHOAL_UNROLL
+  for (int t = 0; t < kTokens; ++t) x[t] = reinterpret_cast<const Input*>(inputs[t]) + first_block;
+  Floats span[kTokens][2] = {};
+  for (size_t block = 0; block < (kParts == 1 ? blocks : 1); ++block) {
+    Words dots[kTokens][2] = {};
+#pragma GCC unroll 1
+    for (size_t index = 0; index < kParts; ++index)
+      AddPart<kForm>(strip.parts[block + index], x, block, index, dots);
+    SHOAL_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
+      SHOAL_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        Words corrections = {};
+        SHOAL_UNROLL
+        for (int index = 0; index < (kForm.has_mins || kForm.has_offset ? kParts : 0); ++index) {
+          corrections =
+              AddInputSums(corrections, strip.parts[block + index][v], x[t][block], index);
+        }
+        span[t][v] = AddBlock<kForm>(span[t][v], strip.scales[block][v], dots[t][v], corrections,
+                                     x[t][block].scale);
+      }
+    }
+  }
+  AddSpan(span, first_block == 0, out);
+}
+
+using StripUnpacker = void (*)(const std::byte* weights, int lane, int blocks, int vector,
+                               Strip& strip);
+
+template <DotForm kForm>
+void MultiplyByStrips(const Panel& panel, StripUnpacker unpack, int block_bytes) {
+  constexpr int kSpanBlocks = kSpanInputs / kForm.block_values;
+  const int span_bytes = kSpanBlocks * block_bytes;
+  // Each tile fetches its share of the next strip: all at once, the core would stall.
+  const int tiles = (panel.tokens + kByteTileTokens - 1) / kByteTileTokens;
+  const int share = (span_bytes / tiles / kCacheLine + 1) * kCacheLine;
+  Strip strip;
+  for (int block = 0; block * kForm.block_values < panel.cols; block += kSpanBlocks) {
+    const int blocks = Min(kSpanBlocks, panel.cols / kForm.block_values - block);
+    const size_t offset = static_cast<size_t>(block) * block_bytes;
+    const ptrdiff_t ahead = ToNextSpan(panel, offset, span_bytes);
+    for (int vector = 0; vector < panel.groups * kGroupVectors; vector += 2) {
+      const std::byte* const groups[2] = {GroupOf(panel, vector) + offset,
+                                          GroupOf(panel, vector + 1) + offset};
+      for (int v = 0; v < 2; ++v)
+        unpack(groups[v], (vector + v) % kGroupVectors * kLanes, blocks, v, strip);
+      int fetched = 0;
+      ForEachTile<kByteTileTokens>(0, panel.tokens, [&]<int kTokens>(int token) {
+        for (const int end = Min(fetched + share, span_bytes); fetched < end;
+             fetched += kCacheLine) {
+          Prefetch(groups[0], ahead + fetched);
+          if (kGroupVectors == 1) Prefetch(groups[1], ahead + fetched);
+        }
+        MultiplyStrip<kForm, kTokens>(strip, panel.inputs + token, block, blocks,
+                                      panel.out + token * kPanelRows + vector * kLanes);
+      });
+    }
+  }
+}
+
+template <typename Format>
+void MultiplyPanel(const Panel& panel) {
+  if (panel.tokens > 1)
+    return MultiplyByStrips<kDotForm<Format>>(panel, UnpackStrip<Format>, kGroupBlockBytes<Format>);
+  for (int group = 0; group < panel.groups; ++group) {
+    MultiplyGroup<Format>(panel.weights + group * panel.group_bytes, panel.cols, panel.inputs[0],
+                          panel.out + group * kRowGroup);
+  }
+}
+
+template <typename... Formats>
+PanelKernel KernelAmong(DType type) {
+  static_assert(sizeof...(Formats) + 3 == kDTypes.size(), "every quantized type needs a format");
+  PanelKernel kernel = nullptr;
+  ((kernel = type == Formats::kType ? MultiplyPanel<Formats> : kernel), ...);
+  return kernel;
+}
+
+}  // namespace
+
+PanelKernel QuantizedPanel(DType type) {
+  return KernelAmong<Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Iq4Nl, Mxfp4, Q2K, Q3K, Q4K, Q5K, Q6K, Iq4Xs,
+                     Iq1S, Iq1M, Iq2Xxs, Iq2Xs, Iq2S, Iq3Xxs, Iq3S>(type);
+}
+
+}  // namespace shoal::cpu::SHOAL_KERNEL_SET

@@ -1,0 +1,157 @@
+#include "kernels/activations.h"
+#include "kernels/cpu/simd/kernels.h"
+#include "kernels/cpu/simd/vector.h"
+
+namespace shoal::cpu::SHOAL_KERNEL_SET {
+namespace {
+
+void RmsNorm(const float* x, const float* weight, int count, float epsilon, float* out) {
+  Floats squares[kStripeVectors] = {};
+  ForEachStripe(count, [&](int stripe, int i, int lanes) SHOAL_INLINE_LAMBDA {
+    const Floats values = LoadFirst(x + i, lanes);
+    squares[stripe] = Fma(values, values, squares[stripe]);
+  });
+  const float inverse = InverseRms(SumStripes(squares), count, epsilon);
+  ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+    StoreFirst(LoadFirst(x + i, lanes) * inverse * LoadFirst(weight + i, lanes), lanes, out + i);
+  });
+}
+
+void AddScaled(const float* x, float scale, int count, float* sum) {
+  ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+    StoreFirst(Fma(Splat(scale), LoadFirst(x + i, lanes), LoadFirst(sum + i, lanes)), lanes,
+               sum + i);
+  });
+}
+
+struct Pairs {
+  Floats first;
+  Floats second;
+};
+
+SHOAL_INLINE Pairs LoadPairs(const float* at, int count) {
+  const Floats low = LoadFirst(at, Min(kLanes, 2 * count));
+  const Floats high = 2 * count > kLanes ? LoadFirst(at + kLanes, 2 * count - kLanes) : Floats{};
+  return {Evens(low, high), Odds(low, high)};
+}
+
+void Rope(float* x, const float* angles, int count, RopePairing pairing) {
+  ForEachVector(count / 2, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+    const Pairs angle = LoadPairs(angles + 2 * i, lanes);
+    const auto rotate = [&](Pairs p) SHOAL_INLINE_LAMBDA {
+      return Pairs{p.first * angle.first - p.second * angle.second,
+                   p.first * angle.second + p.second * angle.first};
+    };
+    if (pairing == RopePairing::kHalves) {
+      float* upper = x + count / 2;
+      const Pairs turned = rotate({LoadFirst(x + i, lanes), LoadFirst(upper + i, lanes)});
+      StoreFirst(turned.first, lanes, x + i);
+      StoreFirst(turned.second, lanes, upper + i);
+    } else {
+      const Pairs turned = rotate(LoadPairs(x + 2 * i, lanes));
+      StoreFirst(ZipLow(turned.first, turned.second), Min(kLanes, 2 * lanes), x + 2 * i);
+      if (2 * lanes <= kLanes) return;
+      StoreFirst(ZipHigh(turned.first, turned.second), 2 * lanes - kLanes, x + 2 * i + kLanes);
+    }
+  });
+}
+
+template <int kValues>
+void QuantizeBlocks(const float* x, int count, std::byte* out) {
+  auto* block = reinterpret_cast<ActivationBlock<kValues>*>(out);
+  for (const float* end = x + count; x < end; x += kValues, ++block) {
+    Words largest = {};
+    SHOAL_UNROLL
+    for (int i = 0; i < kValues; i += kLanes)
+      largest = Larger(largest, Load<Words>(x + i) & kMagnitudeMask);
+    const BlockScale scale = ScaleForMagnitude(LargestLane(largest));
+    if (scale.inverse == 0) {
+      *block = {scale.scale, {}, {}};
+      continue;
+    }
+    block->scale = scale.scale;
+    for (int run = 0; run < kValues / kRunValues; ++run) {
+      Words codes[kRunValues / kLanes];
+      SHOAL_UNROLL
+      for (int i = 0; i < kRunValues / kLanes; ++i) {
+        const Floats scaled = Load<Floats>(x + run * kRunValues + i * kLanes) * scale.inverse;
+        codes[i] = BitsOf(scaled + kRounder) - shoal::BitsOf(kRounder);
+      }
+      block->sums[run] = static_cast<int16_t>(StoreRun(codes, block->codes + run * kRunValues));
+    }
+  }
+}
+
+void Quantize(const float* x, int count, ActivationFormat format, std::byte* out) {
+  if (format == ActivationFormat::kF32) __builtin_memcpy(out, x, count * sizeof(float));
+  if (format == ActivationFormat::kInt8By32) QuantizeBlocks<32>(x, count, out);
+  if (format == ActivationFormat::kInt8By256) QuantizeBlocks<256>(x, count, out);
+}
+
+void SiluTimes(const float* gate, const float* up, int count, float* out) {
+  ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+    const Floats x = LoadFirst(gate + i, lanes);
+    StoreFirst(x / (1 + Exp(-x)) * LoadFirst(up + i, lanes), lanes, out + i);
+  });
+}
+
+SHOAL_INLINE void StoreBf16(Floats x, void* at) {
+  const Words bits = BitsOf(x);
+  const Words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  StoreShorts((bits & kMagnitudeMask) > kInfinityBits ? Words{} + 0x7fc0 : rounded, at);
+}
+
+template <void kStore(Floats, void*)>
+void Narrow(const float* x, int count, uint16_t* out) {
+  ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+    uint16_t shorts[kLanes];
+    kStore(LoadFirst(x + i, lanes), shorts);
+    __builtin_memcpy(out + i, shorts, lanes * sizeof(uint16_t));
+  });
+}
+
+void ScoreExperts(float* logits, int count, RoutingRule::Score score) {
+  const bool softmax = score == RoutingRule::Score::kSoftmax;
+  ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+    Floats x = LoadFirst(logits + i, lanes);
+    x = (BitsOf(x) & kMagnitudeMask) < kInfinityBits ? x : Splat(kNan);
+    StoreFirst(softmax ? x : 1 / (1 + Exp(-x)), lanes, logits + i);
+  });
+  if (!softmax) return;
+  float largest;
+  const float inverse = 1 / Exponentiate(logits, count, 1, largest);
+  ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+    StoreFirst(LoadFirst(logits + i, lanes) * inverse, lanes, logits + i);
+  });
+}
+
+void Combine(const uint16_t* outputs, const float* weights, int top_k, int count, float scale,
+             float* sum) {
+  ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+    Floats mixed = {};
+    for (int rank = 0; rank < top_k; ++rank) {
+      mixed = Fma(Splat(weights[rank]),
+                  LoadFirstShorts<LoadBf16>(outputs + rank * count + i, lanes), mixed);
+    }
+    StoreFirst(Fma(Splat(scale), mixed, LoadFirst(sum + i, lanes)), lanes, sum + i);
+  });
+}
+
+}  // namespace
+
+constinit const RowKernels kRowKernels = {
+    .rms_norm = RmsNorm,
+    .add_scaled = AddScaled,
+    .rope = Rope,
+    .quantize = Quantize,
+    .silu_times = SiluTimes,
+    .to_bf16 = Narrow<StoreBf16>,
+    .to_half = Narrow<StoreHalves>,
+    .score_experts = ScoreExperts,
+    .combine = Combine,
+};
+
+constinit const KernelSet kKernelSet = {kName, FloatPanel, QuantizedPanel, &kRowKernels,
+                                        &kAttentionKernels};
+
+}  // namespace shoal::cpu::SHOAL_KERNEL_SET

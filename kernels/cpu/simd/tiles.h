@@ -1,0 +1,87 @@
+#ifndef SHOAL_KERNELS_CPU_SIMD_TILES_H_
+#define SHOAL_KERNELS_CPU_SIMD_TILES_H_
+
+#include <cstddef>
+
+#include "kernels/cpu/kernel_set.h"
+#include "kernels/cpu/simd/vector.h"
+
+// Register tiles: a few vectors of outputs, for each of a few tokens.
+namespace shoal::cpu::SHOAL_KERNEL_SET {
+
+inline constexpr int kGroupVectors = kRowGroup / kLanes;
+inline constexpr int kPanelVectors = kPanelRows / kLanes;
+
+// Covers [first, end) with calls to function.operator()<size>(first), mostly of kLargest.
+template <int kLargest, typename Function>
+SHOAL_INLINE void ForEachTile(int first, int end, const Function& function) {
+  for (; first + kLargest <= end; first += kLargest) function.template operator()<kLargest>(first);
+  if constexpr (kLargest > 1) {
+    if (first < end) ForEachTile<kLargest - 1>(first, end, function);
+  }
+}
+
+// Where the group of a panel's vector begins. A missing second group reads as the first.
+SHOAL_INLINE const std::byte* GroupOf(const Panel& panel, int vector) {
+  return panel.weights + Min(vector / kGroupVectors, panel.groups - 1) * panel.group_bytes;
+}
+
+// How far it is from a span of a group to the one that is read next.
+SHOAL_INLINE ptrdiff_t ToNextSpan(const Panel& panel, size_t offset, size_t span_bytes) {
+  const bool last = offset + span_bytes >= panel.group_bytes;
+  return static_cast<ptrdiff_t>(last ? panel.groups * panel.group_bytes - offset : span_bytes);
+}
+
+struct F32 {
+  static constexpr int kBytes = 4;
+  static SHOAL_INLINE Floats Widen(const void* at) { return Load<Floats>(at); }
+};
+
+struct F16 {
+  static constexpr int kBytes = 2;
+  static SHOAL_INLINE Floats Widen(const void* at) { return LoadHalves(at); }
+};
+
+struct Bf16 {
+  static constexpr int kBytes = 2;
+  static SHOAL_INLINE Floats Widen(const void* at) { return LoadBf16(at); }
+};
+
+// sums[t][v] += x[t][i] * (the vector at columns[v] + i * stride), for each i in order. Memory
+// `ahead` bytes on from every kVectorsPerPrefetch-th column is fetched meanwhile.
+template <typename Type, int kVectorsPerPrefetch, int kTokens, int kVectors>
+SHOAL_INLINE void AccumulateTile(Floats (&sums)[kTokens][kVectors],
+                                 const float* const (&x)[kTokens],
+                                 const std::byte* const (&columns)[kVectors], size_t stride,
+                                 int count, ptrdiff_t ahead) {
+  for (size_t i = 0; i < count; ++i) {
+    Floats weights[kVectors];
+    SHOAL_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      weights[v] = Type::Widen(columns[v] + i * stride);
+      if (v % kVectorsPerPrefetch == 0) Prefetch(columns[v] + i * stride, ahead);
+    }
+    SHOAL_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
+      SHOAL_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[t][v] = Fma(weights[v], Splat(x[t][i]), sums[t][v]);
+    }
+  }
+}
+
+// Adds a span's sums to a panel's output.
+template <int kTokens, int kVectors>
+SHOAL_INLINE void AddSpan(const Floats (&sums)[kTokens][kVectors], bool first_span, float* out) {
+  SHOAL_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    SHOAL_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      float* at = out + t * kPanelRows + v * kLanes;
+      Store((first_span ? Floats{} : Load<Floats>(at)) + sums[t][v], at);
+    }
+  }
+}
+
+}  // namespace shoal::cpu::SHOAL_KERNEL_SET
+
+#endif  // SHOAL_KERNELS_CPU_SIMD_TILES_H_

@@ -1,0 +1,117 @@
+#include "kernels/cpu/thread_pool.h"
+
+#include <chrono>
+#include <system_error>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
+
+namespace shoal::cpu {
+namespace {
+
+// Handing work to another core and back costs about as much as touching this many numbers.
+constexpr int64_t kSmallestSharedWork = 32768;
+// Long enough to bridge the gaps within a step, and between a step and the next.
+constexpr std::chrono::microseconds kYieldTime{500};
+constexpr int kSpinsPerYield = 32;
+
+void Pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
+// Returns false if `done` is still false after kYieldTime. Yielding leaves the core to any other
+// thread that can use it.
+template <typename Predicate>
+bool SpinUntil(Predicate done) {
+  const auto deadline = std::chrono::steady_clock::now() + kYieldTime;
+  do {
+    for (int i = 0; i < kSpinsPerYield; ++i) {
+      if (done()) return true;
+      Pause();
+    }
+    std::this_thread::yield();
+  } while (std::chrono::steady_clock::now() < deadline);
+  return done();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ThreadPool>> ThreadPool::Start(int threads) {
+  auto pool = absl::WrapUnique(new ThreadPool(threads));
+  try {
+    for (int i = 1; i < threads; ++i) pool->helpers_.emplace_back(&ThreadPool::Help, pool.get(), i);
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot start ", threads, " threads: ", error.what()));
+  }
+  return pool;
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  WakeSleepers();
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void ThreadPool::RunErased(int64_t tasks, int64_t work, Call call, const void* context) {
+  if (helpers_.empty() || tasks < 2 || work < kSmallestSharedWork) {
+    for (int64_t task = 0; task < tasks; ++task) call(context, task, 0);
+    return;
+  }
+  call_ = call;
+  context_ = context;
+  for (int i = 0; i < threads(); ++i) {
+    stretches_[i].next.store(tasks * i / threads(), std::memory_order_relaxed);
+    stretches_[i].end = tasks * (i + 1) / threads();
+  }
+  state_ += kJobUnit + kOpen;
+  WakeSleepers();
+  RunTasks(0);
+  state_ -= kOpen;
+  while (!SpinUntil([this] { return state_ % kOpen == 0; })) {
+    std::this_thread::sleep_for(std::chrono::microseconds(20));  // The helper needs this core.
+  }
+}
+
+void ThreadPool::RunTasks(int thread) {
+  const Call call = call_;
+  const void* context = context_;
+  for (int i = 0; i < threads(); ++i) {
+    Stretch& stretch = stretches_[(thread + i) % threads()];
+    while (stretch.next.load(std::memory_order_relaxed) < stretch.end) {
+      const int64_t task = stretch.next.fetch_add(1, std::memory_order_relaxed);
+      if (task < stretch.end) call(context, task, thread);
+    }
+  }
+}
+
+void ThreadPool::Help(int thread) {
+  for (uint64_t job = 0; !stopping_; AwaitJobAfter(job)) {
+    uint64_t state = state_;
+    while ((state & kOpen) != 0 && !state_.compare_exchange_weak(state, state + 1)) {
+    }
+    job = state / kJobUnit;
+    if ((state & kOpen) == 0) continue;
+    RunTasks(thread);
+    --state_;
+  }
+}
+
+void ThreadPool::AwaitJobAfter(uint64_t job) {
+  const auto arrived = [&] { return state_ / kJobUnit != job || stopping_; };
+  if (SpinUntil(arrived)) return;
+  const absl::MutexLock lock(&mutex_);
+  ++sleepers_;
+  while (!arrived()) wake_.Wait(&mutex_);
+  --sleepers_;
+}
+
+void ThreadPool::WakeSleepers() {
+  if (sleepers_ == 0) return;
+  const absl::MutexLock lock(&mutex_);
+  wake_.SignalAll();
+}
+
+}  // namespace shoal::cpu

@@ -1,0 +1,72 @@
+#ifndef SHOAL_KERNELS_CPU_THREAD_POOL_H_
+#define SHOAL_KERNELS_CPU_THREAD_POOL_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+
+namespace shoal::cpu {
+
+// Runs numbered tasks on the caller's thread and on helpers. Each thread starts on its own stretch
+// of tasks, so that it reads memory in order, then takes from the others'. The caller waits only
+// for helpers that have begun, so a sleeping or descheduled one delays nothing. Idle helpers yield
+// for a moment, then sleep. Use a pool from one thread at a time.
+class ThreadPool {
+ public:
+  // `threads` counts the caller.
+  static absl::StatusOr<std::unique_ptr<ThreadPool>> Start(int threads);
+  ~ThreadPool();
+
+  int threads() const { return static_cast<int>(stretches_.size()); }
+
+  // Calls function(task, thread) for each task and returns when all are done. `work` is a rough
+  // count of the numbers touched: a small job is not worth sharing. Allocates nothing.
+  template <typename Function>
+  void Run(int64_t tasks, int64_t work, const Function& function) {
+    const auto call = [](const void* context, int64_t task, int thread) {
+      (*static_cast<const Function*>(context))(task, thread);
+    };
+    RunErased(tasks, work, call, &function);
+  }
+
+ private:
+  using Call = void (*)(const void* context, int64_t task, int thread);
+
+  struct alignas(128) Stretch {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
+  explicit ThreadPool(int threads) : stretches_(threads) {}
+
+  void RunErased(int64_t tasks, int64_t work, Call call, const void* context);
+  void RunTasks(int thread);
+  void Help(int thread);
+  void AwaitJobAfter(uint64_t job) ABSL_LOCKS_EXCLUDED(mutex_);
+  void WakeSleepers() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // state_ is the job's number, whether helpers may still join it, and how many are in it.
+  static constexpr uint64_t kOpen = uint64_t{1} << 16;
+  static constexpr uint64_t kJobUnit = kOpen << 1;
+  alignas(128) std::atomic<uint64_t> state_ = 0;
+  // Written only while the job is closed and empty.
+  Call call_ = nullptr;
+  const void* context_ = nullptr;
+  std::vector<Stretch> stretches_;
+
+  std::atomic<bool> stopping_ = false;
+  std::atomic<int> sleepers_ = 0;
+  absl::Mutex mutex_;
+  absl::CondVar wake_;
+  std::vector<std::thread> helpers_;
+};
+
+}  // namespace shoal::cpu
+
+#endif  // SHOAL_KERNELS_CPU_THREAD_POOL_H_

@@ -1,0 +1,103 @@
+#include "tests/kernels/harness.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+#include <string>
+
+#include "kernels/arithmetic.h"
+#include "kernels/open_device.h"
+#include "kernels/row_codec.h"
+#include "kernels/workspace.h"
+
+namespace {
+std::atomic<int64_t> allocations = 0;
+}  // namespace
+
+[[gnu::noinline]] void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  ++allocations;
+  return std::malloc(bytes);
+}
+[[gnu::noinline]] void* operator new(size_t bytes) {
+  if (void* memory = operator new(bytes, std::nothrow)) return memory;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept {
+  std::free(memory);
+}
+
+namespace shoal {
+
+std::shared_ptr<std::byte> GuardedMemory(size_t bytes) {
+  const size_t page = sysconf(_SC_PAGESIZE);
+  const size_t usable = RoundUp(bytes, page);
+  void* mapping =
+      mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  std::memset(mapping, 0xff, usable);
+  std::byte* end = static_cast<std::byte*>(mapping) + usable;
+  EXPECT_EQ(mprotect(end, page, PROT_NONE), 0);
+  return {end - bytes, [=](std::byte*) { munmap(mapping, usable + page); }};
+}
+
+NoAllocations::NoAllocations() : before_(allocations) {}
+
+NoAllocations::~NoAllocations() {
+  const int64_t made = allocations - before_;
+  EXPECT_EQ(made, 0);
+}
+
+std::vector<std::unique_ptr<Device>> OpenAllDevices() {
+  std::vector<std::unique_ptr<Device>> devices;
+  devices.push_back(OpenDevice({.kernels = "reference"}).value());
+  for (const std::string& kernels : CpuKernelSets()) {
+    for (int threads = 1; threads <= 3 && kernels != "reference"; ++threads) {
+      devices.push_back(OpenDevice({.threads = threads, .kernels = kernels}).value());
+    }
+  }
+  return devices;
+}
+
+testing::AssertionResult SameBits(std::span<const float> actual, std::span<const float> expected) {
+  if (actual.size() != expected.size()) return testing::AssertionFailure() << "sizes differ";
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (BitsOf(actual[i]) == BitsOf(expected[i]) ||
+        (std::isnan(actual[i]) && std::isnan(expected[i])))
+      continue;
+    return testing::AssertionFailure()
+           << "value " << i << " is " << actual[i] << ", not " << expected[i];
+  }
+  return testing::AssertionSuccess();
+}
+
+std::vector<float> DeviceTest::OnEveryDevice(
+    const std::function<std::vector<float>(Device&)>& run) {
+  std::vector<float> expected = run(*devices_[0]);
+  for (size_t i = 1; i < devices_.size(); ++i) {
+    const DeviceInfo& info = devices_[i]->info();
+    EXPECT_TRUE(SameBits(run(*devices_[i]), expected))
+        << info.kernels << ", " << info.threads << " threads";
+  }
+  return expected;
+}
+
+void LoadInPieces(Device& device, const Matrix& matrix, std::span<const std::byte> rows) {
+  const int middle = matrix.rows / 2 / kRowGroup * kRowGroup;
+  const size_t bytes = middle * FileRowBytes(matrix.type, matrix.cols);
+  EXPECT_EQ(device.LoadRows(matrix, middle, rows.subspan(bytes)), absl::OkStatus());
+  EXPECT_EQ(device.LoadRows(matrix, 0, rows.first(bytes)), absl::OkStatus());
+}
+
+std::vector<float> Decoded(DType type, const std::vector<std::byte>& blocks) {
+  std::vector<float> values(blocks.size() / InfoOf(type).block_bytes * InfoOf(type).block_values);
+  DecodeRow(type, blocks.data(), values);
+  return values;
+}
+
+}  // namespace shoal
