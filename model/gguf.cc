@@ -21,7 +21,7 @@ static_assert(std::endian::native == std::endian::little);
 // Far above any real model's, and low enough that a damaged header cannot exhaust memory.
 constexpr uint64_t kMaxHeaderBytes = 1 << 28;
 constexpr uint64_t kMaxEntries = 1 << 20;
-constexpr uint64_t kMaxArrayValues = 1 << 24;
+constexpr uint64_t kMaxListValues = 1 << 24;  // Of all lists together.
 constexpr uint32_t kMaxDimensions = 4;
 
 // Reads a header in order. The first error sticks, and later reads give zeros.
@@ -41,6 +41,12 @@ class HeaderReader {
     if (count <= limit) return count;
     Fail(absl::StrCat("the header is damaged: it has an absurd count of ", count, " ", what));
     return 0;
+  }
+
+  uint64_t ReadListSize() {
+    const uint64_t size = ReadCount(kMaxListValues - list_values_, "values in a list");
+    list_values_ += size;
+    return size;
   }
 
   std::string ReadString() {
@@ -75,6 +81,7 @@ class HeaderReader {
   std::string buffer_;
   uint64_t buffer_start_ = 0;
   uint64_t position_ = 0;
+  uint64_t list_values_ = 0;
   absl::Status status_;
 };
 
@@ -106,7 +113,7 @@ int64_t ReadInteger(HeaderReader& reader, GgufValueType type) {
 template <typename ReadOne>
 Metadata::Value ReadOneOrMany(HeaderReader& reader, bool is_array, ReadOne read_one) {
   if (!is_array) return read_one();
-  const uint64_t count = reader.ReadCount(kMaxArrayValues, "values in a list");
+  const uint64_t count = reader.ReadListSize();
   std::vector<decltype(read_one())> values;
   while (values.size() < count && reader.ok()) values.push_back(read_one());
   return values;

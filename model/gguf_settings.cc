@@ -66,7 +66,7 @@ void ReadAttention(SettingReader& in, const Family& family, Settings& s) {
   s.output_bias = Presence::kOptional;
   s.head_norms = family.head_norms ? Presence::kRequired : Presence::kOptional;
   if (!in.Flag("attention.causal", true)) in.Refuse("attention.causal");
-  in.RefuseSlidingWindow("attention.sliding_window", s.context);
+  s.sliding_window = in.Count("attention.sliding_window", kPositions.OrZero(), 0);
 }
 
 void ReadRope(SettingReader& in, Settings& s) {

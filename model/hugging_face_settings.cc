@@ -37,15 +37,15 @@ void ReadAttention(SettingReader& in, const Family& family, Settings& s) {
   if (!in.Flag("is_causal", true)) in.Refuse("is_causal");
 
   const int layers = static_cast<int>(s.layers.size());
-  bool windowed = in.Flag("use_sliding_window", true);
-  if (in.Has("layer_types.0")) windowed = false;
+  const bool has_switch = in.Has("use_sliding_window");
+  bool windowed = !has_switch || (in.Flag("use_sliding_window", false) && !in.Has("layer_types.0"));
   for (int i = 0; i < layers; ++i) {
     const std::string key = absl::StrCat("layer_types.", i);
     const std::string type = in.Text(key, "full_attention");
     windowed |= type == "sliding_attention";
     if (type != "full_attention" && type != "sliding_attention") in.Refuse(key);
   }
-  if (windowed) in.RefuseSlidingWindow("sliding_window", s.context);
+  if (windowed) s.sliding_window = in.Count("sliding_window", kPositions.OrZero(), 0);
 }
 
 void ReadYarn(SettingReader& in, const std::string& group, Settings& s) {

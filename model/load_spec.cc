@@ -1,13 +1,11 @@
 #include "model/load_spec.h"
 
-#include <algorithm>
 #include <filesystem>
 
 #include "common/file.h"
 #include "common/status_macros.h"
 #include "model/identity.h"
 #include "model/safetensors.h"
-#include "model/setting_reader.h"
 #include "model/settings.h"
 #include "model/tensor_finder.h"
 
@@ -190,13 +188,6 @@ absl::Status DivideFrequencies(const TensorRef& tensor, ModelSpec& spec) {
   return absl::OkStatus();
 }
 
-// People turn YaRN on by adding it to a config that still states the shorter context.
-int MaxContext(const Settings& s) {
-  if (s.rope.scaling != RopeSettings::Scaling::kYarn) return s.context;
-  return static_cast<int>(
-      std::clamp<double>(s.rope.original_context * s.rope.factor, s.context, kPositions.most));
-}
-
 absl::StatusOr<Settings> ReadSettings(const Checkpoint& checkpoint) {
   const bool gguf = checkpoint.format == Checkpoint::Format::kGguf;
   absl::StatusOr<Settings> settings =
@@ -226,7 +217,7 @@ absl::StatusOr<ModelSpec> LoadSpec(const Checkpoint& checkpoint, const SpecOptio
       .header_digest = HeaderDigest(checkpoint, options.quantize_q8_0 ? 1 : 0),
       .width = s.width,
       .vocab = s.vocab,
-      .max_context = MaxContext(s),
+      .max_context = s.max_context(),
       .norm_epsilon = static_cast<float>(s.norm_epsilon),
       .embedding_scale = static_cast<float>(s.embedding_scale),
       .residual_scale = static_cast<float>(s.residual_scale),

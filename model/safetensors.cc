@@ -19,6 +19,7 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr size_t kMaxKeyBytes = 256;
 constexpr char kUseOtherWeights[] = "use the model's BF16 weights or a GGUF file";
 
 std::string Join(const std::string& folder, const std::string& name) {
@@ -37,6 +38,8 @@ bool IsIntegerList(const Json& json) {
 }
 
 void Flatten(const Json& json, const std::string& key, Metadata& metadata) {
+  // No setting is named at such length, and each nested key would repeat it.
+  if (key.size() > kMaxKeyBytes) return;
   if (json.is_boolean()) {
     metadata.Add(key, json.get<bool>());
   } else if (json.is_number_integer()) {
@@ -89,7 +92,8 @@ absl::StatusOr<Json> ReadHeader(const File& file, uint64_t& data_start) {
   return header;
 }
 
-absl::Status AddTensors(const File& file, Checkpoint& checkpoint) {
+absl::Status AddTensors(const File& file, const std::set<std::string>& listed,
+                        Checkpoint& checkpoint) {
   uint64_t data_start = 0;
   SHOAL_ASSIGN_OR_RETURN(const Json header, ReadHeader(file, data_start));
   std::vector<ByteRange> ranges;
@@ -121,6 +125,14 @@ absl::Status AddTensors(const File& file, Checkpoint& checkpoint) {
           "tensor ", Quoted(name), " is also in ", checkpoint.files[entry->second.file],
           ", so one of them is a part from another set"));
     }
+  }
+  // An index may be a little out of date, but not in both directions.
+  const size_t found = std::count_if(
+      listed.begin(), listed.end(), [&](const std::string& name) { return header.contains(name); });
+  if (found < listed.size() && found < ranges.size()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("this is a part from another set: its tensors are not those that ",
+                     kWeightsIndexFile, " lists"));
   }
   return CheckTensorRanges(file, std::move(ranges));
 }
@@ -155,20 +167,20 @@ absl::StatusOr<Metadata> ReadHuggingFaceConfig(const std::string& folder) {
   return config;
 }
 
-absl::StatusOr<std::vector<std::string>> ReadShardNames(const std::string& folder) {
+absl::StatusOr<ShardIndex> ReadShardIndex(const std::string& folder) {
   const std::string path = Join(folder, kWeightsIndexFile);
-  SHOAL_ASSIGN_OR_RETURN(const Json index, ReadJsonFile(path));
-  std::set<std::string> names;
-  for (const Json& shard : JsonMember(index, "weight_map")) {
-    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
+  SHOAL_ASSIGN_OR_RETURN(const Json json, ReadJsonFile(path));
+  ShardIndex index;
+  for (const auto& item : JsonMember(json, "weight_map").items()) {
+    const std::string name = item.value().is_string() ? item.value().get<std::string>() : "";
     if (name.empty() || absl::StrContains(name, '/') || absl::StrContains(name, '\0')) {
       return absl::InvalidArgumentError(
           absl::StrCat(path, ": ", Quoted(name), " is not the name of a file in the folder"));
     }
-    names.insert(name);
+    index[name].insert(item.key());
   }
-  if (names.empty()) return absl::InvalidArgumentError(absl::StrCat(path, ": lists no weights"));
-  return std::vector<std::string>(names.begin(), names.end());
+  if (index.empty()) return absl::InvalidArgumentError(absl::StrCat(path, ": lists no weights"));
+  return index;
 }
 
 absl::StatusOr<Checkpoint> OpenHuggingFaceFolder(const std::string& folder) {
@@ -178,20 +190,20 @@ absl::StatusOr<Checkpoint> OpenHuggingFaceFolder(const std::string& folder) {
   } else if (!Exists(Join(folder, "tokenizer.json"))) {
     return NotAModelFolder(folder);
   }
-  std::vector<std::string> names;
+  ShardIndex index;
   if (Exists(Join(folder, kWeightsFile))) {
-    names = {kWeightsFile};
+    index[kWeightsFile];
   } else if (Exists(Join(folder, kWeightsIndexFile))) {
-    SHOAL_ASSIGN_OR_RETURN(names, ReadShardNames(folder));
+    SHOAL_ASSIGN_OR_RETURN(index, ReadShardIndex(folder));
   }
-  for (const std::string& name : names) {
+  for (const auto& [name, listed] : index) {
     const std::string path = Join(folder, name);
     const absl::StatusOr<File> file = File::Open(path);
     if (absl::IsNotFound(file.status())) {
       return absl::NotFoundError(absl::StrCat(path, ": this part of the weights is missing"));
     }
     SHOAL_RETURN_IF_ERROR(file.status());
-    SHOAL_RETURN_IF_ERROR(WithContext(AddTensors(*file, checkpoint), path));
+    SHOAL_RETURN_IF_ERROR(WithContext(AddTensors(*file, listed, checkpoint), path));
     checkpoint.files.push_back(path);
   }
   return checkpoint;

@@ -1,8 +1,9 @@
 #ifndef SHOAL_MODEL_SAFETENSORS_H_
 #define SHOAL_MODEL_SAFETENSORS_H_
 
+#include <map>
+#include <set>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "model/checkpoint.h"
@@ -16,8 +17,10 @@ inline constexpr char kWeightsIndexFile[] = "model.safetensors.index.json";
 // Reads config.json, refusing a checkpoint that is quantized in a way that Shoal cannot read.
 absl::StatusOr<Metadata> ReadHuggingFaceConfig(const std::string& folder);
 
-// The names of the safetensors files that the folder's index lists, sorted.
-absl::StatusOr<std::vector<std::string>> ReadShardNames(const std::string& folder);
+// The name of each safetensors file, and of the tensors in it.
+using ShardIndex = std::map<std::string, std::set<std::string>>;
+
+absl::StatusOr<ShardIndex> ReadShardIndex(const std::string& folder);
 
 absl::StatusOr<Checkpoint> OpenHuggingFaceFolder(const std::string& folder);
 

@@ -89,13 +89,6 @@ void SettingReader::RefuseUnread(const std::string& prefix) {
   }
 }
 
-void SettingReader::RefuseSlidingWindow(const std::string& key, int context) {
-  const int window = Count(key, kPositions.OrZero(), 0);
-  if (window == 0 || window >= context) return;
-  status_.Update(absl::InvalidArgumentError(absl::StrCat(
-      "a sliding window (", window, " tokens, in a context of ", context, ") is not supported")));
-}
-
 absl::StatusOr<Family> FindFamily(const char* Family::*field, const std::string& name) {
   std::set<std::string> supported;
   for (const Family& family : kFamilies) {

@@ -49,8 +49,6 @@ class SettingReader {
   void Refuse(const std::string& key);
   // Refuses any key under `prefix` that was not read and is not zero.
   void RefuseUnread(const std::string& prefix);
-  // A window that covers the whole context changes nothing.
-  void RefuseSlidingWindow(const std::string& key, int context);
 
   const absl::Status& status() const { return status_; }
 

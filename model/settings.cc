@@ -1,6 +1,9 @@
 #include "model/settings.h"
 
+#include <algorithm>
+
 #include "common/status_macros.h"
+#include "model/setting_reader.h"
 
 namespace shoal {
 namespace {
@@ -19,6 +22,9 @@ absl::Status CheckAttention(const Settings& s) {
       Require(s.rope.factor >= 1, "the RoPE scaling factor should be at least 1"));
   SHOAL_RETURN_IF_ERROR(Require(s.rope.slow_turns <= s.rope.fast_turns,
                                 "the bounds of RoPE scaling are in the wrong order"));
+  SHOAL_RETURN_IF_ERROR(Require(s.sliding_window == 0 || s.sliding_window >= s.max_context(),
+                                "a sliding window (", s.sliding_window, " tokens, in a context of ",
+                                s.max_context(), ") is not supported"));
   if (s.latent) {
     return Require(
         s.latent->latent_dim % 2 == 0 && s.rope.dims < s.head_dim,
@@ -52,6 +58,12 @@ absl::Status CheckRouting(const Settings& s) {
 }
 
 }  // namespace
+
+int Settings::max_context() const {
+  if (rope.scaling != RopeSettings::Scaling::kYarn) return context;
+  return static_cast<int>(
+      std::clamp<double>(rope.original_context * rope.factor, context, kPositions.most));
+}
 
 absl::Status CheckSettings(const Settings& settings) {
   SHOAL_RETURN_IF_ERROR(CheckAttention(settings));

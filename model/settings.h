@@ -32,6 +32,9 @@ struct LatentSettings {
 
 // A model's hyperparameters, whichever format they came from.
 struct Settings {
+  // People turn YaRN on by adding it to a config that still states the shorter context.
+  int max_context() const;
+
   std::string architecture;
   int width = 0;
   int vocab = 0;
@@ -46,6 +49,7 @@ struct Settings {
 
   int head_dim = 0;  // Of a query.
   double attention_scale = 0;
+  int sliding_window = 0;  // Zero if there is none.
   std::optional<LatentSettings> latent;
   Presence qkv_bias = Presence::kAbsent;
   Presence output_bias = Presence::kAbsent;
@@ -64,7 +68,7 @@ struct Settings {
 absl::StatusOr<Settings> ReadGgufSettings(const Metadata& metadata);
 absl::StatusOr<Settings> ReadHuggingFaceSettings(const Metadata& config);
 
-// Refuses settings that contradict each other.
+// Refuses settings that contradict each other, or that together need something Shoal lacks.
 absl::Status CheckSettings(const Settings& settings);
 
 }  // namespace shoal

@@ -177,9 +177,8 @@ absl::Status DownloadBlob(const std::string& url, const HubFile& file, const Rep
                           const HubOptions& options, const ByteProgress& progress) {
   const std::string blob = cache.BlobPath(file);
   if (HasSize(blob, file.size)) return absl::OkStatus();
-  // The holder may be using up its own tries, or checking what it resumes.
-  const absl::Duration patience = 10 * options.stall_timeout;
-  SHOAL_ASSIGN_OR_RETURN(const UniqueFd lock, Lock(cache.LockPath(file), blob, patience, progress));
+  SHOAL_ASSIGN_OR_RETURN(const UniqueFd lock,
+                         Lock(cache.LockPath(file), blob, options.lock_timeout, progress));
   if (HasSize(blob, file.size)) return absl::OkStatus();
 
   const std::string partial = blob + ".incomplete";

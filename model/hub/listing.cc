@@ -89,7 +89,9 @@ absl::Status ProvideFolder(const Listing& listing, const std::string& snapshot,
   }
   if (listing.files.contains(kWeightsFile)) return provide(kWeightsFile);
   SHOAL_RETURN_IF_ERROR(provide(kWeightsIndexFile));
-  SHOAL_ASSIGN_OR_RETURN(const std::vector<std::string> shards, ReadShardNames(snapshot));
+  SHOAL_ASSIGN_OR_RETURN(const ShardIndex index, ReadShardIndex(snapshot));
+  std::vector<std::string> shards;
+  for (const auto& shard : index) shards.push_back(shard.first);
   return ProvideAll(listing, shards, provide);
 }
 

@@ -17,6 +17,8 @@ struct HubOptions {
   std::string cache;
   bool offline = false;
   absl::Duration stall_timeout = absl::Seconds(30);
+  // How long another process may hold a file's lock without fetching any of it.
+  absl::Duration lock_timeout = absl::Minutes(10);
   absl::Duration retry_delay = absl::Seconds(1);
 };
 

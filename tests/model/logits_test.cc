@@ -1,0 +1,175 @@
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <iostream>
+
+#include "model/locate.h"
+#include "tests/model/gguf_variants.h"
+#include "tests/model/golden.h"
+#include "tests/support/local_model.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/temp_dir.h"
+
+namespace shoal {
+namespace {
+
+constexpr double kTolerance = 0.01;
+
+double ErrorOf(const ModelSpec& spec, const Golden& golden, const LocalModelOptions& options = {}) {
+  const absl::StatusOr<std::vector<float>> logits = ComputeLogits(spec, golden.tokens, options);
+  EXPECT_OK(logits);
+  return logits.ok() ? RelativeError(golden, *logits) : std::nan("");
+}
+
+ModelSpec WithDoubledRopeBase(ModelSpec spec) {
+  std::vector<float>& frequencies = spec.rope.frequencies;
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    frequencies[pair] *= std::exp2(-1.0 * pair / frequencies.size());
+  }
+  return spec;
+}
+
+ModelSpec WithRouting(ModelSpec spec, const std::function<void(RoutingRule&)>& edit) {
+  for (LayerSpec& layer : spec.layers) {
+    if (auto* moe = std::get_if<MoeSpec>(&layer.ffn)) edit(moe->routing);
+  }
+  return spec;
+}
+
+// Agreement means little unless a planted error breaks it.
+void ExpectOnlyTheRightModelAgrees(const std::string& name, const ModelSpec& spec,
+                                   const Golden& golden) {
+  SCOPED_TRACE(name);
+  const double error = ErrorOf(spec, golden);
+  std::cout << name << ": " << 100 * error << "%\n";
+  EXPECT_LT(error, kTolerance);
+  EXPECT_GT(ErrorOf(WithDoubledRopeBase(spec), golden), kTolerance);
+  const auto layer =
+      std::find_if(spec.layers.begin(), spec.layers.end(), std::mem_fn(&LayerSpec::moe));
+  if (layer == spec.layers.end()) return;
+  EXPECT_GT(ErrorOf(WithRouting(spec, [](RoutingRule& rule) { rule.normalize = !rule.normalize; }),
+                    golden),
+            kTolerance);
+  if (layer->moe()->routing.groups == 1) return;
+  EXPECT_GT(
+      ErrorOf(WithRouting(spec, [](RoutingRule& rule) { rule.groups_used = rule.groups; }), golden),
+      kTolerance);
+}
+
+absl::StatusOr<ModelSpec> WriteAndOpen(const absl::StatusOr<GgufContents>& contents,
+                                       const std::string& path, int parts = 1,
+                                       const SpecOptions& options = {}) {
+  SHOAL_RETURN_IF_ERROR(contents.status());
+  SHOAL_RETURN_IF_ERROR(WriteGguf(*contents, path, parts));
+  return OpenSpec(GgufPartPath(path, parts - 1, parts), options);
+}
+
+std::vector<int32_t> SomeTokens() {
+  std::vector<int32_t> tokens(40);
+  for (int i = 0; i < tokens.size(); ++i) tokens[i] = (i * i * 7 + 3 * i) % 256;
+  return tokens;
+}
+
+TEST(Logits, AgreeWithTransformers) {
+  int models = 0;
+  for (const auto& folder : std::filesystem::directory_iterator("tests/golden/transformers")) {
+    ASSERT_OK_AND_ASSIGN(const ModelSpec spec, OpenSpec(folder.path()));
+    ASSERT_OK_AND_ASSIGN(const Golden golden, ReadGolden(folder.path() / "logits.bin"));
+    ExpectOnlyTheRightModelAgrees(folder.path().filename(), spec, golden);
+    ++models;
+  }
+  EXPECT_EQ(models, 15);
+}
+
+TEST(Logits, AgreeWithLlamaCpp) {
+  const TempDir dir;
+  for (const GgufVariant& variant : GgufVariants()) {
+    ASSERT_OK_AND_ASSIGN(const ModelSpec spec,
+                         WriteAndOpen(variant.Build(), dir.Path("m.gguf"), /*parts=*/3));
+    ASSERT_OK_AND_ASSIGN(const Golden golden,
+                         ReadGolden("tests/golden/llama_cpp/" + variant.name + ".bin"));
+    ExpectOnlyTheRightModelAgrees(variant.name, spec, golden);
+  }
+}
+
+// Eight bits add about 0.5% for each matrix passed. They also tip near-ties between experts, so
+// here every expert is used, and the comparison is with the same model in floats.
+TEST(Logits, StayCloseWithQ8CacheOrWeights) {
+  const TempDir dir;
+  const auto use_all = [](RoutingRule& rule) {
+    rule.top_k = 16;
+    rule.groups_used = rule.groups;
+  };
+  for (const GgufVariant& variant : GgufVariants()) {
+    SCOPED_TRACE(variant.name);
+    ASSERT_OK_AND_ASSIGN(const ModelSpec floats, WriteAndOpen(variant.Build(), dir.Path("m.gguf")));
+    ASSERT_OK_AND_ASSIGN(const ModelSpec quantized,
+                         OpenSpec(dir.Path("m.gguf"), {.quantize_q8_0 = true}));
+    Golden exact{.tokens = SomeTokens(), .columns = floats.vocab};
+    ASSERT_OK_AND_ASSIGN(exact.values, ComputeLogits(WithRouting(floats, use_all), exact.tokens));
+    const double cache_error =
+        ErrorOf(WithRouting(floats, use_all), exact, {.kv_type = KvType::kQ8_0});
+    const double weight_error = ErrorOf(WithRouting(quantized, use_all), exact);
+    std::cout << variant.name << ": cache " << 100 * cache_error << "%, weights "
+              << 100 * weight_error << "%\n";
+    EXPECT_GT(cache_error, 0);
+    EXPECT_LT(cache_error, 0.02);
+    EXPECT_GT(weight_error, 0);
+    EXPECT_LT(weight_error, 0.05);
+  }
+}
+
+TEST(Logits, AreTheSameBitsWhateverTheThreadsAndChunks) {
+  const TempDir dir;
+  for (GgufVariant& variant : GgufVariants()) {
+    SCOPED_TRACE(variant.name);
+    variant.model.type = DType::kQ4_K;
+    ASSERT_OK_AND_ASSIGN(const ModelSpec spec, WriteAndOpen(variant.Build(), dir.Path("m.gguf")));
+    for (const KvType kv_type : {KvType::kF16, KvType::kQ8_0}) {
+      ASSERT_OK_AND_ASSIGN(const auto whole,
+                           ComputeLogits(spec, SomeTokens(), {.threads = 1, .kv_type = kv_type}));
+      ASSERT_OK_AND_ASSIGN(
+          const auto chunked,
+          ComputeLogits(spec, SomeTokens(), {.threads = 2, .kv_type = kv_type, .chunk = 13}));
+      EXPECT_TRUE(whole == chunked);
+    }
+  }
+}
+
+TEST(Logits, LayerWithoutFfnKeepsItsAttention) {
+  const TempDir dir;
+  ASSERT_OK_AND_ASSIGN(GgufContents model,
+                       BuildSyntheticModel({.architecture = "deci", .layers = 1}));
+  ASSERT_OK_AND_ASSIGN(const ModelSpec whole, WriteAndOpen(model, dir.Path("whole.gguf")));
+  model.keys["deci.block_count"] = 2;
+  model.keys["deci.attention.head_count"] = std::vector<int64_t>{4, 0};
+  model.keys["deci.attention.head_count_kv"] = std::vector<int64_t>{2, 0};
+  model.keys["deci.feed_forward_length"] = std::vector<int64_t>{0, 512};
+  for (const std::string name :
+       {"ffn_norm.weight", "ffn_gate.weight", "ffn_up.weight", "ffn_down.weight"}) {
+    model.tensors["blk.1." + name] = model.tensors.extract("blk.0." + name).mapped();
+  }
+  ASSERT_OK_AND_ASSIGN(const ModelSpec halves, WriteAndOpen(model, dir.Path("halves.gguf")));
+  ASSERT_OK_AND_ASSIGN(const auto expected, ComputeLogits(whole, SomeTokens()));
+  ASSERT_OK_AND_ASSIGN(const auto actual, ComputeLogits(halves, SomeTokens()));
+  EXPECT_TRUE(actual == expected);
+}
+
+TEST(Logits, TrainedModelAgreesWithTransformers) {
+  const absl::StatusOr<std::string> path =
+      LocateModel("hf:ibm-granite/granite-3.1-1b-a400m-instruct", nullptr);
+  if (absl::IsUnavailable(path.status()) || absl::IsPermissionDenied(path.status()) ||
+      absl::IsNotFound(path.status())) {
+    GTEST_SKIP() << "the model cannot be downloaded: " << path.status();
+  }
+  ASSERT_OK(path);
+  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, OpenSpec(*path));
+  ASSERT_OK_AND_ASSIGN(const Golden golden, ReadGolden("tests/golden/granite.bin"));
+  ASSERT_OK_AND_ASSIGN(const auto logits, ComputeLogits(spec, golden.tokens, {.threads = 2}));
+  const double divergence = MeanDivergence(golden, logits);
+  std::cout << "mean KL divergence: " << divergence << '\n';
+  EXPECT_LT(divergence, 0.001);
+}
+
+}  // namespace
+}  // namespace shoal
