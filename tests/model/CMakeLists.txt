@@ -9,3 +9,24 @@ target_link_libraries(golden_tool PRIVATE shoal_goldens shoal_local_model)
 shoal_add_test(logits_test
   SOURCES logits_test.cc
   LIBRARIES shoal_goldens shoal_local_model)
+
+shoal_add_test(model_test
+  SOURCES checkpoint_test.cc load_spec_test.cc locate_test.cc mock_hub.cc
+  LIBRARIES shoal_model shoal_synthetic_model OpenSSL::Crypto)
+
+# The parsers again, with sanitizers, so that fuzzing needs no second build of everything. They use
+# no abseil container, whose layout could differ from the system's unsanitized library.
+add_library(shoal_sanitized_parsers STATIC ${SHOAL_MODEL_PARSER_SOURCES})
+set_target_properties(shoal_sanitized_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_link_libraries(shoal_sanitized_parsers
+  PUBLIC shoal_common
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)
+if(NOT SHOAL_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  target_compile_options(shoal_sanitized_parsers PRIVATE ${sanitizers} -O0 -g1 -D_GLIBCXX_ASSERTIONS)
+  target_link_options(shoal_sanitized_parsers INTERFACE ${sanitizers})
+endif()
+
+shoal_add_test(model_fuzz_test
+  SOURCES fuzz_test.cc
+  LIBRARIES shoal_sanitized_parsers shoal_synthetic_model)

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "model/load_spec.h"
 
 namespace shoal {
 
@@ -27,12 +26,6 @@ double RelativeError(const Golden& golden, std::span<const float> logits);
 
 // For golden log-probabilities: the mean KL divergence from them, with all other tokens as one.
 double MeanDivergence(const Golden& golden, std::span<const float> logits);
-
-inline absl::StatusOr<ModelSpec> OpenSpec(const std::string& path,
-                                          const SpecOptions& options = {}) {
-  const absl::StatusOr<Checkpoint> checkpoint = OpenCheckpoint(path);
-  return checkpoint.ok() ? LoadSpec(*checkpoint, options) : checkpoint.status();
-}
 
 }  // namespace shoal
 

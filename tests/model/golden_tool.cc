@@ -8,6 +8,7 @@
 #include "common/status_macros.h"
 #include "tests/model/gguf_variants.h"
 #include "tests/model/golden.h"
+#include "tests/model/model_files.h"
 #include "tests/support/local_model.h"
 
 namespace shoal {

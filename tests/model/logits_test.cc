@@ -6,6 +6,7 @@
 #include "model/locate.h"
 #include "tests/model/gguf_variants.h"
 #include "tests/model/golden.h"
+#include "tests/model/model_files.h"
 #include "tests/support/local_model.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"

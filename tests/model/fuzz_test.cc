@@ -1,0 +1,241 @@
+// Seeded mutations of good files, under sanitizers. SHOAL_FUZZ_ROUNDS asks for a longer run.
+
+#include <cmath>
+#include <cstdlib>
+#include <fstream>
+#include <random>
+#include <set>
+
+#include "tests/model/model_files.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/synthetic_model.h"
+
+namespace shoal {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kEdgeValues[] = {
+    0,         1,        2,    3,       8,         9,  31,        32,         64,
+    255,       256,      4096, 1 << 24, INT32_MAX, -1, INT32_MIN, UINT32_MAX, int64_t{1} << 32,
+    INT64_MAX, INT64_MIN};
+constexpr const char* kJsonValues[] = {"null",
+                                       "true",
+                                       "\"\"",
+                                       "\"x\"",
+                                       "[]",
+                                       "{}",
+                                       "[[0]]",
+                                       "0.5",
+                                       "-1",
+                                       "1e300",
+                                       "1e-300",
+                                       "1e999",
+                                       "18446744073709551615"};
+
+int Rounds() {
+  const char* rounds = std::getenv("SHOAL_FUZZ_ROUNDS");
+  return rounds != nullptr ? std::stoi(rounds) : 200;
+}
+
+// Checks what model_spec.h promises of a spec that loads.
+class SpecChecker {
+ public:
+  explicit SpecChecker(const ModelSpec& spec) : spec_(spec) {}
+
+  void Run() const {
+    for (const float value : {spec_.norm_epsilon, spec_.embedding_scale, spec_.residual_scale,
+                              spec_.logit_scale, spec_.rope.magnitude}) {
+      EXPECT_TRUE(std::isfinite(value) && value > 0);
+    }
+    for (const float frequency : spec_.rope.frequencies)
+      EXPECT_TRUE(frequency >= 0 && frequency < 2);
+    Check(spec_.embedding, spec_.vocab, spec_.width);
+    Check(spec_.output, spec_.vocab, spec_.width);
+    for (const LayerSpec& layer : spec_.layers) {
+      std::visit([&](const auto& part) { Check(part); }, layer.mixer);
+      std::visit([&](const auto& part) { Check(part); }, layer.ffn);
+    }
+  }
+
+ private:
+  void Check(const TensorRef& tensor, int rows, int cols) const {
+    ASSERT_TRUE(tensor.rows == rows && tensor.cols == cols && rows > 0 && cols > 0);
+    ASSERT_EQ(cols % InfoOf(tensor.type).block_values, 0);
+    ASSERT_LE(tensor.offset + FileRowBytes(tensor.file_type, int64_t{rows} * cols),
+              fs::file_size(spec_.files.at(tensor.file)));
+  }
+  void Check(std::monostate) const {}
+  void Check(const GqaSpec& gqa) const {
+    EXPECT_TRUE(std::isfinite(gqa.scale) && gqa.heads % gqa.kv_heads == 0);
+    EXPECT_LE(2 * spec_.rope.frequencies.size(), gqa.head_dim);
+    Check(gqa.query.weight, gqa.heads * gqa.head_dim, spec_.width);
+    Check(gqa.value.weight, gqa.kv_heads * gqa.head_dim, spec_.width);
+  }
+  void Check(const MlaSpec& mla) const {
+    EXPECT_TRUE(std::isfinite(mla.scale));
+    EXPECT_EQ(2 * spec_.rope.frequencies.size(), mla.rope_dim);
+    Check(mla.key_up.at(mla.heads - 1), mla.latent_dim, mla.nope_dim);
+    Check(mla.value_up.at(mla.heads - 1), mla.value_dim, mla.latent_dim);
+  }
+  void Check(const FfnTensors& ffn) const {
+    Check(ffn.up, ffn.gate.rows, spec_.width);
+    Check(ffn.down, spec_.width, ffn.gate.rows);
+  }
+  void Check(const DenseSpec& dense) const { Check(dense.ffn); }
+  void Check(const MoeSpec& moe) const {
+    const RoutingRule& rule = moe.routing;
+    const int experts = static_cast<int>(moe.experts.size());
+    EXPECT_TRUE(rule.top_k > 0 && rule.top_k <= experts / rule.groups * rule.groups_used);
+    Check(moe.router, experts, spec_.width);
+    Check(moe.experts.back());
+  }
+
+  const ModelSpec& spec_;
+};
+
+class FuzzTest : public ::testing::Test {
+ protected:
+  size_t Below(size_t limit) { return random_() % limit; }
+  template <typename T, size_t N>
+  T Pick(const T (&values)[N]) {
+    return values[Below(N)];
+  }
+
+  void Judge(const absl::StatusOr<ModelSpec>& spec, const std::string& folder) {
+    ++(spec.ok() ? loaded_ : refused_);
+    if (spec.ok()) return SpecChecker(*spec).Run();
+    EXPECT_THAT(spec, FailsWith(folder));
+  }
+
+  // Mutations that all fail, or all pass, would be testing little.
+  void TearDown() override {
+    EXPECT_GT(loaded_, refused_ / 50);
+    EXPECT_GT(refused_, loaded_ / 50);
+  }
+
+  std::string MutateBytes(std::string bytes) {
+    for (size_t edits = 1 + Below(3); edits > 0; --edits) {
+      const size_t width = size_t{1} << Below(4);
+      const int64_t value = Below(2) ? Pick(kEdgeValues) : static_cast<int64_t>(random_());
+      bytes.replace(Below(bytes.size() - width), width, BytesOf(value), 0, width);
+    }
+    return bytes;
+  }
+
+  // Mostly keeps the text valid, so that what reads the values is reached.
+  std::string MutateJson(std::string text) {
+    const size_t start = text.find_first_of(":[", Below(text.size()));
+    const size_t end = text.find_first_of(",]}", start);
+    if (end == text.npos || Below(5) == 0)
+      return MutateBytes(text).substr(0, Below(2) ? Below(text.size()) : text.npos);
+    return text.replace(start + 1, end - start - 1,
+                        Below(2) ? Pick(kJsonValues) : absl::StrCat(Pick(kEdgeValues)));
+  }
+
+  Metadata::Value AnyValue() {
+    const Metadata::Value values[] = {Pick(kEdgeValues),
+                                      Pick(kEdgeValues),
+                                      static_cast<int64_t>(Below(20)),
+                                      Below(2) == 0,
+                                      "yarn",
+                                      std::ldexp(1.0, static_cast<int>(Below(300)) - 150),
+                                      std::nan(""),
+                                      std::vector<int64_t>{Pick(kEdgeValues), Pick(kEdgeValues)}};
+    return Pick(values);
+  }
+
+  std::string WriteGgufSeed(const std::string& architecture, int parts) {
+    const std::string path = dir_.Path(architecture);
+    EXPECT_OK(WriteSyntheticModel({.architecture = architecture,
+                                   .type = DType::kQ2_K,
+                                   .layers = 2,
+                                   .parts = parts,
+                                   .legacy_mla = architecture == "deepseek2-lite",
+                                   .vocab = 260},
+                                  path));
+    return GgufPartPath(path, 0, parts);
+  }
+
+  const TempDir dir_;
+
+ private:
+  std::mt19937_64 random_{1};
+  int loaded_ = 0;
+  int refused_ = 0;
+};
+
+TEST_F(FuzzTest, GgufHeaders) {
+  int parts = 1;
+  for (const char* architecture : kSyntheticArchitectures) {
+    parts = 3 - parts;
+    const std::string path = WriteGgufSeed(architecture, parts);
+    ASSERT_OK_AND_ASSIGN(const Checkpoint good, OpenCheckpoint(path));
+    for (int part = 0; part < parts; ++part) {
+      const auto first =
+          std::find_if(good.tensors.begin(), good.tensors.end(),
+                       [&](const auto& tensor) { return tensor.second.file == part; });
+      const std::string header = Contents(good.files[part]).substr(0, first->second.offset);
+      std::fstream file(good.files[part], std::ios::in | std::ios::out | std::ios::binary);
+      for (int round = 0; round < Rounds() / parts && !HasFailure(); ++round) {
+        file.seekp(0) << MutateBytes(header) << std::flush;
+        Judge(OpenSpec(path), dir_.path());
+      }
+      file.seekp(0) << header;
+    }
+  }
+}
+
+TEST_F(FuzzTest, Folders) {
+  for (const char* name : {"llama", "granitemoe", "qwen3moe-fused", "glm4moe", "deepseek-v2"}) {
+    const TempDir dir;
+    CopyGoldenFolder(name, dir);
+    std::set<std::string> files;
+    for (const auto& entry : fs::directory_iterator(dir.path()))
+      files.insert(entry.path().filename());
+    files.erase("logits.bin");
+    for (const std::string& file : files) {
+      const std::string good = Contents(dir.Path(file));
+      uint64_t header_size = 0;
+      good.copy(reinterpret_cast<char*>(&header_size), sizeof(header_size));
+      for (int round = 0; round < Rounds() / files.size() && !HasFailure(); ++round) {
+        if (file.ends_with(".json")) {
+          dir.Write(file, MutateJson(good));
+        } else {
+          const std::string header = MutateJson(good.substr(8, header_size));
+          const uint64_t size = Below(10) == 0 ? Pick(kEdgeValues) : header.size();
+          dir.Write(file, BytesOf(size) + header + good.substr(8 + header_size));
+        }
+        Judge(OpenSpec(dir.path(), {.quantize_q8_0 = round % 2 == 0}), dir.path());
+      }
+      dir.Write(file, good);
+    }
+  }
+}
+
+// Byte mutations seldom hit a setting, let alone two.
+TEST_F(FuzzTest, Settings) {
+  std::vector<std::string> paths;
+  for (const char* name : {"deci", "granitemoe", "glm4moe", "deepseek2", "deepseek2-lite"})
+    paths.push_back(WriteGgufSeed(name, 1));
+  for (const char* name : {"llama3", "qwen3", "qwen3moe", "glm4moe", "deepseek-v2", "deepseek-v3"})
+    paths.push_back(GoldenFolder(name));
+  for (const std::string& path : paths) {
+    ASSERT_OK_AND_ASSIGN(Checkpoint checkpoint, OpenCheckpoint(path));
+    const Metadata::Entries good = checkpoint.metadata.entries();
+    for (int round = 0; round < Rounds() && !HasFailure(); ++round) {
+      checkpoint.metadata = {};
+      for (const auto& [key, value] : good) {
+        if (Below(good.size()) > 1) {
+          checkpoint.metadata.Add(key, value);
+        } else if (Below(4) > 0) {
+          checkpoint.metadata.Add(key, AnyValue());
+        }
+      }
+      Judge(LoadSpec(checkpoint), path);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shoal
