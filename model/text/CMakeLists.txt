@@ -14,12 +14,14 @@ add_library(shoal_jinja OBJECT
   utf8.cc)
 target_link_libraries(shoal_jinja PUBLIC absl::statusor absl::strings absl::time PkgConfig::UTF8PROC)
 
+add_library(shoal_jinja_json OBJECT jinja/json_input.cc)
+target_link_libraries(shoal_jinja_json PUBLIC absl::statusor nlohmann_json::nlohmann_json)
+
 add_library(shoal_text STATIC
   bpe.cc
   chat_template.cc
   gguf_text.cc
   hugging_face_text.cc
-  jinja/json_input.cc
   literal_matcher.cc
   nfc.cc
   pre_tokenizers.cc
@@ -27,4 +29,5 @@ add_library(shoal_text STATIC
   text_codec.cc
   text_spec.cc
   tokenizer.cc)
-target_link_libraries(shoal_text PUBLIC shoal_model shoal_jinja PRIVATE PkgConfig::PCRE2)
+target_link_libraries(shoal_text
+  PUBLIC shoal_model PRIVATE shoal_jinja shoal_jinja_json PkgConfig::PCRE2)

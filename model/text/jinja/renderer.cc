@@ -111,6 +111,7 @@ class Renderer {
   }
 
   Value Lookup(absl::string_view name) {
+    rt_.Spend(scopes_.size() / 8);
     for (int scope = current_; scope >= 0; scope = scopes_[scope].parent) {
       if (const Value* value = FindInScope(scope, name)) return *value;
     }
