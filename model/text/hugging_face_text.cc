@@ -125,7 +125,8 @@ absl::Status ReadBpe(const Json& model, TokenizerSpec& spec) {
   }
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json& value = JsonMember(model, option);
-    if (!value.is_null() && value != "" && value != 0) return Unsupported(option, value);
+    const bool unset = value.is_string() ? Text(value).empty() : value.is_null() || value == 0;
+    if (!unset) return Unsupported(option, value);
   }
   spec.prefer_whole_words = Flag(model, "ignore_merges");
   const bool has_byte_tokens = spec.sentence_piece && Flag(model, "byte_fallback");

@@ -19,11 +19,19 @@ Json = dict[str, Any]
 
 TEXTS = 3000
 TEXTS_PER_DIGEST = 50
-WORDS = """the The THE quick brown fox HTTPServer camelCase snake_case x I a don 's 'S 't 're 'VE 'm
-'ll 'D ’s 0 7 42 123 2024 1234567 3.14 ½ ² Ⅷ ٣٤٥ ४२ １２ . , ... !? ( ) [] {} / // :// - -- _ = => + * #
-$ € © ° " ` \\ | < > <| |> « » “ ” — … 。 、 ， ！ ～ über Straße ſ ǅ ÉCOLE naïve İstanbul ığ Việt żółć
-привет МИР Ελλάδα שלום مرحبا عَرَبِي नमस्ते क्षि বাংলা தமிழ் สวัสดี น้ำ ქართული Հայ ᏣᎳᎩ አማርኛ 你好 世界 漢字 々 〇
-𠀀 ひらがな カタカナ ー ・ ｶﾞ 한국어 안녕 Ａｂ ʰ 𝐀 𐐀 😀 👍🏽 🇫🇷 ❤️ ▁ ▁▁ <0x41>"""
+WORDS = """
+the The THE quick brown fox HTTPServer camelCase snake_case x I a
+don 's 'S 't 're 'VE 'm 'll 'D ’s 0 7
+42 123 2024 1234567 3.14 ½ ² Ⅷ ٣٤٥ ४२ １２ .
+, ... !? ( ) [] {} / // :// - --
+_ = => + * # $ € © ° " `
+\\ | < > <| |> « » “ ” — …
+。 、 ， ！ ～ über Straße ſ ǅ ÉCOLE naïve İstanbul
+ığ Việt żółć привет МИР Ελλάδα שלום مرحبا عَرَبِي नमस्ते क्षि বাংলা
+தமிழ் สวัสดี น้ำ ქართული Հայ ᏣᎳᎩ አማርኛ 你好 世界 漢字 々 〇
+𠀀 ひらがな カタカナ ー ・ ｶﾞ 한국어 안녕 Ａｂ ʰ 𝐀 𐐀
+😀 👍🏽 🇫🇷 ❤️ ▁ ▁▁ <0x41>
+"""
 FRAGMENTS = [
     *WORDS.split(),
     *[" "] * 25,
@@ -70,7 +78,7 @@ def added(content: str, **flags: bool) -> Json:
 
 
 def families() -> list[Json]:
-    """`gguf` is the tokenizer.ggml.pre, or the tokenizer.ggml.model, that must give the same ids."""
+    """`gguf` is the GGUF pre-tokenizer, or tokenizer model, that must give the same ids."""
     suffix = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
     lead = r"[^\r\n\p{L}\p{N}]?"
     spaces = r"\s*[\r\n]+|\s+(?!\S)|\s+"
