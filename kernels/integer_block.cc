@@ -51,7 +51,9 @@ void UnpackSixBitScales(Bytes b, IntegerBlock& out) {
   Fill<16>(out.run_mins, [&](int run) { return field(run / 2, 1); });
 }
 
-int GridLevel(uint32_t entry, int i) { return entry >> (i % 4 * 8 + i % 8 / 4 * 4) & 15; }
+// The level of weight i, in a codebook entry of four weights or of eight.
+int LevelOfFour(uint16_t entry, int i) { return entry >> (i % 2 * 8 + i / 2 % 2 * 4) & 15; }
+int LevelOfEight(uint16_t entry, int i) { return LevelOfFour(entry, i) >> i / 4 % 2 * 2 & 3; }
 
 // Weight i of eight, whose signs are the bits of `signs`.
 int SignedLevel(const int8_t* levels, int level, uint32_t signs, int i) {
@@ -63,7 +65,7 @@ uint32_t WithParity(uint32_t bits) { return (bits & 127) | (std::popcount(bits &
 
 // Eight times (level - 1 +- 1/8).
 int Iq1Code(int index, bool shift_down, int i) {
-  return 8 * (GridLevel(kIq1Grid[index], i) - 1) + (shift_down ? -1 : 1);
+  return 8 * (LevelOfEight(kIq1Grid[index], i) - 1) + (shift_down ? -1 : 1);
 }
 
 void UnpackIq1M(Bytes b, IntegerBlock& out) {
@@ -94,7 +96,7 @@ void UnpackGridBlock(DType type, Bytes b, IntegerBlock& out) {
       Fill<16>(out.run_scales, [b](int run) { return 2 * (b[run / 2 * 8 + 7] >> 4) + 1; });
       return Fill<256>(out.codes, [b](int i) {
         Bytes part = b + i / 32 * 8;
-        return SignedLevel(kIq2Levels, GridLevel(kIq2XxsGrid[part[i / 8 % 4]], i),
+        return SignedLevel(kIq2Levels, LevelOfEight(kIq2XxsGrid[part[i / 8 % 4]], i),
                            WithParity(Read32(part + 4) >> i / 8 % 4 * 7), i);
       });
     case DType::kIQ2_XS:
@@ -102,7 +104,7 @@ void UnpackGridBlock(DType type, Bytes b, IntegerBlock& out) {
       Fill<16>(out.run_scales, [b](int run) { return 2 * Packed(b + 64, run, 4) + 1; });
       return Fill<256>(out.codes, [b](int i) {
         const uint32_t field = Read16(b + i / 8 * 2);
-        return SignedLevel(kIq2Levels, GridLevel(kIq2XsGrid[field & 511], i),
+        return SignedLevel(kIq2Levels, LevelOfEight(kIq2XsGrid[field & 511], i),
                            WithParity(field >> 9), i);
       });
     case DType::kIQ2_S:
@@ -110,13 +112,13 @@ void UnpackGridBlock(DType type, Bytes b, IntegerBlock& out) {
       Fill<16>(out.run_scales, [b](int run) { return 2 * Packed(b + 72, run, 4) + 1; });
       return Fill<256>(out.codes, [b](int i) {
         const int index = b[i / 8] | Packed(b + 64, i / 8, 2) << 8;
-        return SignedLevel(kIq2Levels, GridLevel(kIq2SGrid[index], i), b[32 + i / 8], i);
+        return SignedLevel(kIq2Levels, LevelOfEight(kIq2SGrid[index], i), b[32 + i / 8], i);
       });
     case DType::kIQ3_XXS:
       out.scale = scale / 4;
       Fill<16>(out.run_scales, [b](int run) { return 2 * (b[67 + run / 2 * 4] >> 4) + 1; });
       return Fill<256>(out.codes, [b](int i) {
-        return SignedLevel(kIq3XxsLevels, GridLevel(kIq3XxsGrid[b[i / 4]], i % 4),
+        return SignedLevel(kIq3XxsLevels, LevelOfFour(kIq3XxsGrid[b[i / 4]], i),
                            WithParity(Read32(b + 64 + i / 32 * 4) >> i / 8 % 4 * 7), i);
       });
     default:  // IQ3_S
@@ -124,7 +126,7 @@ void UnpackGridBlock(DType type, Bytes b, IntegerBlock& out) {
       Fill<16>(out.run_scales, [b](int run) { return 2 * Packed(b + 104, run / 2, 4) + 1; });
       return Fill<256>(out.codes, [b](int i) {
         const int index = b[i / 4] | Packed(b + 64, i / 4, 1) << 8;
-        return SignedLevel(kIq3SLevels, GridLevel(kIq3SGrid[index], i % 4), b[72 + i / 8], i);
+        return SignedLevel(kIq3SLevels, LevelOfFour(kIq3SGrid[index], i), b[72 + i / 8], i);
       });
   }
 }

@@ -32,16 +32,18 @@ LEVELS = {
 
 
 def print_table(declaration: str, items: list[str], per_line: int) -> None:
-    print(f"\nconst {declaration}[{len(items)}] = {{")
+    print(f"\n{declaration}[{len(items)}] = {{")
     for first in range(0, len(items), per_line):
         print("  " + ",".join(items[first : first + per_line]) + ",")
     print("};")
 
 
 def grid_entries(quant: Any) -> list[int]:
+    """Lays entries out as codebooks.h says."""
     quant.init_grid()
+    shifts = [0, 8, 4, 12, 2, 10, 6, 14]
     return [
-        sum(quant.grid_map.index(int(v)) << (8 * (i % 4) + 4 * (i // 4)) for i, v in enumerate(row))
+        sum(quant.grid_map.index(int(value)) << shifts[i] for i, value in enumerate(row))
         for row in quant.grid.reshape(quant.grid_shape)
     ]
 
@@ -53,9 +55,10 @@ def main() -> None:
         padded = [*magnitudes, *[0] * (8 - len(magnitudes))]
         levels[name] = [*padded, *(-v for v in padded)]
     for name, values in levels.items():
-        print_table(f"int8_t {name}", [str(v) for v in values], 16)
+        print_table(f"const int8_t {name}", [str(v) for v in values], 16)
     for name, quant in GRIDS.items():
-        print_table(f"uint32_t {name}", [f"0x{v:08x}" for v in grid_entries(quant)], 8)
+        entries = [f"0x{v:04x}" for v in grid_entries(quant)]
+        print_table(f"alignas(64) const uint16_t {name}", entries, 14)
     print("\n// clang-format on\n}  // namespace shoal")
 
 

@@ -24,7 +24,7 @@ struct Panel {
   int cols;
   const std::byte* const* inputs;  // In ActivationFormatFor(the weights' type).
   int tokens;
-  float* out;  // [tokens][kPanelRows]. Rows past the last group are undefined.
+  float* out;  // [kPanelTokens][kPanelRows]. What lies past the tokens or groups is undefined.
 };
 
 using PanelKernel = void (*)(const Panel& panel);

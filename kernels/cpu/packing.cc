@@ -1,5 +1,6 @@
 #include "kernels/cpu/packing.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/shapes.h"
@@ -29,16 +30,26 @@ void ForEachField(DType type, int first_block, int blocks, Copy copy) {
 }  // namespace
 
 void PackGroup(DType type, int rows, int cols, const std::byte* from, std::byte* group) {
+  const DTypeInfo& info = InfoOf(type);
   const size_t row_bytes = FileRowBytes(type, cols);
-  if (rows < kRowGroup) std::memset(group, 0, kRowGroup * row_bytes);
-  ForEachField(
-      type, 0, cols / InfoOf(type).block_values, [=]<int kBytes>(size_t file, size_t packed) {
+  const int blocks = cols / info.block_values;
+  // Rows are often a power of two apart, and would evict each other from the cache if read in step.
+  constexpr int kStagedBytes = 512;
+  std::byte staged[kRowGroup][kStagedBytes];
+  std::memset(staged + rows, 0, (kRowGroup - rows) * sizeof(staged[0]));
+  const int step = kStagedBytes / info.block_bytes;
+  for (int first = 0; first < blocks; first += step) {
+    const int count = std::min(step, blocks - first);
+    for (int row = 0; row < rows; ++row) {
+      std::copy_n(from + row * row_bytes + first * info.block_bytes, count * info.block_bytes,
+                  staged[row]);
+    }
+    ForEachField(type, first, count, [&staged, group]<int kBytes>(size_t file, size_t packed) {
 #pragma GCC unroll 16
-        for (int row = 0; row < kRowGroup; ++row) {
-          if (row < rows)
-            std::memcpy(group + packed + row * kBytes, from + row * row_bytes + file, kBytes);
-        }
-      });
+      for (int row = 0; row < kRowGroup; ++row)
+        std::memcpy(group + packed + row * kBytes, &staged[row][file], kBytes);
+    });
+  }
 }
 
 void UnpackBlocks(DType type, const std::byte* group, int row, int first_block, int count,

@@ -14,6 +14,7 @@ inline constexpr const char* kName = "avx2";
 inline constexpr int kLanes = 8;
 inline constexpr int kFloatTileTokens = 6;
 inline constexpr int kByteTileTokens = 4;
+inline constexpr int kStreamedParts = 8;
 
 using Floats = float __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
@@ -31,6 +32,7 @@ SHOAL_INLINE __m128i Low(Words x) { return _mm256_castsi256_si128(Raw(x)); }
 SHOAL_INLINE __m128i High(Words x) { return _mm256_extracti128_si256(Raw(x), 1); }
 SHOAL_INLINE __m128i Shorts(Words x) { return _mm_packus_epi32(Low(x & 0xffff), High(x & 0xffff)); }
 
+SHOAL_INLINE void Pin(Words& x) { asm volatile("" : "+x"(x)); }
 SHOAL_INLINE Floats Fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
 SHOAL_INLINE Floats LoadWhere(Ints mask, const float* at) {
@@ -64,15 +66,16 @@ SHOAL_INLINE int StoreRun(const Words* codes, int8_t* at) {
 }
 
 // Plain loads: vpgatherdd is microcoded on AMD's CPUs, and on Intel's since the Downfall fix.
-SHOAL_INLINE Words Gather(const uint32_t* table, Words indexes) {
-  alignas(32) volatile uint32_t at[kLanes];
-  *reinterpret_cast<volatile Words*>(at) = indexes;
-  const auto entry = [&](int lane) { return _mm256_set1_epi32(static_cast<int>(table[at[lane]])); };
-  const auto pair = [&](int lane) {
-    return _mm256_blend_epi32(entry(lane), entry(lane + 1), 0xaa);
+template <int kEntries>
+SHOAL_INLINE void LookUpShorts(const uint16_t* table, Words (&indexes)[2]) {
+  const auto eight = [table](__m128i at) __attribute__((always_inline)) {
+    const auto entry = [&](int i) {
+      return static_cast<int16_t>(table[static_cast<uint64_t>(at[i / 4]) >> i % 4 * 16 & 0xffff]);
+    };
+    return _mm_setr_epi16(entry(0), entry(1), entry(2), entry(3), entry(4), entry(5), entry(6),
+                          entry(7));
   };
-  return WordsOf(_mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xcc),
-                                    _mm256_blend_epi32(pair(4), pair(6), 0xcc), 0xf0));
+  for (Words& x : indexes) x = WordsOf(_mm256_setr_m128i(eight(Low(x)), eight(High(x))));
 }
 SHOAL_INLINE Words LoadTable(const int8_t* table) {
   return WordsOf(_mm256_broadcastsi128_si256(Load128(table)));

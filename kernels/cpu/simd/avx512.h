@@ -18,6 +18,8 @@ inline constexpr const char* kName = "avx512";
 inline constexpr int kLanes = 16;
 inline constexpr int kFloatTileTokens = 8;
 inline constexpr int kByteTileTokens = 6;
+// Memory is the limit here, and the hardware prefetches better for a short loop.
+inline constexpr int kStreamedParts = 2;
 
 using Floats = float __attribute__((vector_size(64)));
 using Ints = int32_t __attribute__((vector_size(64)));
@@ -32,6 +34,7 @@ SHOAL_INLINE __m256i Load256(const void* at) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(at));
 }
 
+SHOAL_INLINE void Pin(Words& x) { asm volatile("" : "+v"(x)); }
 SHOAL_INLINE Floats Fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
 SHOAL_INLINE Floats LoadWhere(Ints mask, const float* at) {
@@ -63,8 +66,28 @@ SHOAL_INLINE int StoreRun(const Words* codes, int8_t* at) {
   return static_cast<int>(sums[0] + sums[1]) - 16 * 128;
 }
 
-SHOAL_INLINE Words Gather(const uint32_t* table, Words indexes) {
-  return WordsOf(_mm512_i32gather_epi32(Raw(indexes), table, 4));
+// Permutes 64 entries at a time and selects by the higher bits, which beats a gather.
+template <int kEntries>
+SHOAL_INLINE void LookUpShorts(const uint16_t* table, Words (&indexes)[2]) {
+  if constexpr (kEntries == 64) {
+    asm volatile("" : "+r"(table));  // Or the compiler loads the whole table first, and spills it.
+    const __m512i low = _mm512_load_si512(table);
+    const __m512i high = _mm512_load_si512(table + 32);
+    indexes[0] = WordsOf(_mm512_permutex2var_epi16(low, Raw(indexes[0]), high));
+    indexes[1] = WordsOf(_mm512_permutex2var_epi16(low, Raw(indexes[1]), high));
+  } else {
+    constexpr int kHalf = kEntries / 2;
+    Words low[2] = {indexes[0], indexes[1]};
+    Words high[2] = {indexes[0], indexes[1]};
+    LookUpShorts<kHalf>(table, low);
+    LookUpShorts<kHalf>(table + kHalf, high);
+#pragma GCC unroll 2
+    for (int i = 0; i < 2; ++i) {
+      const __mmask32 upper = _mm512_test_epi16_mask(Raw(indexes[i]), _mm512_set1_epi16(kHalf));
+      indexes[i] = WordsOf(_mm512_mask_blend_epi16(upper, Raw(low[i]), Raw(high[i])));
+      Pin(indexes[i]);
+    }
+  }
 }
 SHOAL_INLINE Words LoadTable(const int8_t* table) {
   return WordsOf(_mm512_broadcast_i32x4(Load128(table)));

@@ -28,7 +28,7 @@ template <typename Type>
 void MultiplyPanel(const Panel& panel) {
   constexpr size_t kStride = kRowGroup * Type::kBytes;
   for (int col = 0; col < panel.cols; col += kSpanInputs) {
-    const ptrdiff_t ahead = ToNextSpan(panel, col * kStride, kSpanInputs * kStride);
+    const ptrdiff_t ahead = DistanceAhead(panel, col * kStride, kSpanInputs * kStride);
     if (panel.tokens == 1) {
       // A sum is one long chain, so a lone token needs every vector to keep the core busy.
       MultiplySpan<Type, 1, kPanelVectors>(panel, col, 0, 0, ahead);

@@ -25,7 +25,8 @@ struct CodeForm {
   int largest;     // Or kWide.
   int offset = 0;  // What has been added to make the codes unsigned.
   bool has_mins = false;
-  int scale_run = 32;  // How many weights share an integer scale.
+  int scale_run = 32;      // How many weights share an integer scale.
+  bool from_grid = false;  // Unpacking is then too long to unroll.
 };
 inline constexpr int kWide = 255;
 

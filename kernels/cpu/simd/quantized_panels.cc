@@ -8,8 +8,10 @@ namespace shoal::cpu::SHOAL_KERNEL_SET {
 namespace {
 
 constexpr int kSpanParts = kSpanInputs / kPartValues;
-// About what memory delivers to one core in the time that it takes to answer.
-constexpr int kPrefetchBytes = 4096;
+// Memory must deliver this much to one core in the time that it takes to answer, with a margin.
+constexpr int kPrefetchBytes = 12288;
+// Up to here, a trip through a strip costs more than it saves.
+constexpr int kMostStreamedTokens = 4;
 
 // What the multiplying loops depend on. Formats that agree on it share their code.
 struct DotForm {
@@ -120,40 +122,83 @@ SHOAL_INLINE Floats AddBlock(Floats sum, const Scales& scales, Words dot, Words 
   return Fma(term, Splat(input_scale), sum);
 }
 
-// One token: the weights go from memory through the registers, in one stream.
-template <typename Format>
-void MultiplyGroup(const std::byte* weights, int cols, const std::byte* input, float* out) {
-  constexpr DotForm kForm = kDotForm<Format>;
-  constexpr int kParts = kForm.block_values / kPartValues;
-  constexpr int kPartBytes = kGroupBlockBytes<Format> / kParts / kGroupVectors;
-  const auto* x = reinterpret_cast<const ActivationBlock<kForm.block_values>*>(input);
-  for (int col = 0; col < cols; col += kSpanInputs) {
-    Floats span[1][kGroupVectors] = {};
-    for (int left = Min(kSpanInputs, cols - col); left > 0; left -= kForm.block_values) {
+// Calls function(index) for each part of a block, in a loop of kUnrolled calls.
+template <typename Format, int kUnrolled, typename Function>
+SHOAL_INLINE void ForEachPart(Function function) {
+  constexpr int kParts = kDotForm<Format>.block_values / kPartValues;
+  constexpr int kStep = kParts == 1 || Format::kCodes.from_grid ? 1 : kUnrolled;
 #pragma GCC unroll 1
-      for (int v = 0; v < kGroupVectors; ++v) {
-        const Block block = {weights, v * kLanes};
-        Words dot[1][1] = {};
-        Words corrections = {};
-        SHOAL_UNROLL
-        for (int index = 0; index < kParts; ++index) {
-          SHOAL_UNROLL
-          for (int line = 0; line < kPartBytes; line += kCacheLine) {
-            Prefetch(weights, kPrefetchBytes + (v * kParts + index) * kPartBytes + line);
-          }
-          Part part[1];
-          UnpackPart<Format>(block, index, part[0]);
-          AddPart<kForm>(part, {x}, 0, index, dot);
-          if (kForm.has_mins || kForm.has_offset)
-            corrections = AddInputSums(corrections, part[0], *x, index);
-        }
-        span[0][v] = AddBlock<kForm>(span[0][v], UnpackScales<Format>(block), dot[0][0],
-                                     corrections, x->scale);
-      }
-      weights += kGroupBlockBytes<Format>;
-      ++x;
+  for (int round = 0; round < kParts / kStep; ++round) {
+    SHOAL_UNROLL
+    for (int i = 0; i < kStep; ++i) function(round * kStep + i);
+  }
+}
+
+// Adds one block of a vector of rows to `sums`, straight from memory through the registers.
+template <typename Format, int kTokens, typename Input>
+SHOAL_INLINE void StreamBlock(Block block, const Input* const (&x)[kTokens], size_t at,
+                              Floats (&sums)[kTokens][kGroupVectors]) {
+  constexpr DotForm kForm = kDotForm<Format>;
+  constexpr int kShareBytes = kGroupBlockBytes<Format> / kGroupVectors;
+  constexpr int kPartBytes = kShareBytes / (kForm.block_values / kPartValues);
+  const int vector = block.lane / kLanes;
+  const std::byte* share = block.group + vector * kShareBytes;
+  const Input* inputs[kTokens];
+  SHOAL_UNROLL
+  for (int t = 0; t < kTokens; ++t) inputs[t] = x[t] + at;
+  Words dots[kTokens][1] = {};
+  Words corrections[kTokens] = {};
+  ForEachPart<Format, kTokens == 1 ? kStreamedParts : 2>([&](int index) SHOAL_INLINE_LAMBDA {
+    // Left alone, the compiler starts all of a block's prefetches together, which stalls the core,
+    // and loads all of its inputs, which spills them.
+    Pin(share);
+    SHOAL_UNROLL
+    for (const Input*& input : inputs) Pin(input);
+    SHOAL_UNROLL
+    for (int line = 0; line < kPartBytes; line += kCacheLine)
+      Prefetch(share, kPrefetchBytes + index * kPartBytes + line);
+    Part part[1];
+    UnpackPart<Format>(block, index, part[0]);
+    AddPart<kForm>(part, inputs, 0, index, dots);
+    SHOAL_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
+      Pin(dots[t][0]);
+      if (!kForm.has_mins && !kForm.has_offset) continue;
+      corrections[t] = AddInputSums(corrections[t], part[0], *inputs[t], index);
+      Pin(corrections[t]);
     }
-    AddSpan(span, col == 0, out);
+  });
+  const Scales scales = UnpackScales<Format>(block);
+  SHOAL_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    sums[t][vector] =
+        AddBlock<kForm>(sums[t][vector], scales, dots[t][0], corrections[t], inputs[t]->scale);
+  }
+}
+
+// For a few tokens, when memory sets the pace: the weights are read once, in order. Any tokens past
+// the panel's repeat its last.
+template <typename Format, int kTokens>
+void MultiplyByStream(const Panel& panel) {
+  constexpr int kValues = kDotForm<Format>.block_values;
+  const ActivationBlock<kValues>* x[kTokens];
+  SHOAL_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    x[t] =
+        reinterpret_cast<const ActivationBlock<kValues>*>(panel.inputs[Min(t, panel.tokens - 1)]);
+  }
+  const std::byte* weights = panel.weights;
+  for (int group = 0; group < panel.groups; ++group) {
+    for (int col = 0; col < panel.cols; col += kSpanInputs) {
+      Floats sums[kTokens][kGroupVectors] = {};
+      const size_t end = Min(col + kSpanInputs, panel.cols) / kValues;
+      for (size_t at = col / kValues; at < end; ++at, weights += kGroupBlockBytes<Format>) {
+#pragma GCC unroll 1
+        for (int v = 0; v < kGroupVectors; ++v)
+          StreamBlock<Format>({weights, v * kLanes}, x, at, sums);
+      }
+      AddSpan(sums, col == 0, panel.out + group * kRowGroup);
+    }
   }
 }
 
@@ -169,8 +214,7 @@ void UnpackStrip(const std::byte* weights, int lane, int blocks, int vector, Str
   for (int i = 0; i < blocks; ++i) {
     const Block block = {weights + i * kGroupBlockBytes<Format>, lane};
     strip.scales[i][vector] = UnpackScales<Format>(block);
-#pragma GCC unroll 1
-    for (int index = 0; index < kParts; ++index) {
+    ForEachPart<Format, 2>([&](int index) SHOAL_INLINE_LAMBDA {
       Part part;
       UnpackPart<Format>(block, index, part);
       Part& to = strip.parts[i * kParts + index][vector];
@@ -179,7 +223,7 @@ void UnpackStrip(const std::byte* weights, int lane, int blocks, int vector, Str
       to.factors[0] = part.factors[0];
       to.factors[1] = part.factors[1];
       to.sum_factors = part.sum_factors;
-    }
+    });
   }
 }
 
@@ -222,14 +266,14 @@ template <DotForm kForm>
 void MultiplyByStrips(const Panel& panel, StripUnpacker unpack, int block_bytes) {
   constexpr int kSpanBlocks = kSpanInputs / kForm.block_values;
   const int span_bytes = kSpanBlocks * block_bytes;
-  // Each tile fetches its share of the next strip: all at once, the core would stall.
+  // Each tile fetches its share of a later strip: all at once, the core would stall.
   const int tiles = (panel.tokens + kByteTileTokens - 1) / kByteTileTokens;
   const int share = (span_bytes / tiles / kCacheLine + 1) * kCacheLine;
   Strip strip;
   for (int block = 0; block * kForm.block_values < panel.cols; block += kSpanBlocks) {
     const int blocks = Min(kSpanBlocks, panel.cols / kForm.block_values - block);
     const size_t offset = static_cast<size_t>(block) * block_bytes;
-    const ptrdiff_t ahead = ToNextSpan(panel, offset, span_bytes);
+    const ptrdiff_t ahead = DistanceAhead(panel, offset, 2 * span_bytes);
     for (int vector = 0; vector < panel.groups * kGroupVectors; vector += 2) {
       const std::byte* const groups[2] = {GroupOf(panel, vector) + offset,
                                           GroupOf(panel, vector + 1) + offset};
@@ -251,12 +295,13 @@ void MultiplyByStrips(const Panel& panel, StripUnpacker unpack, int block_bytes)
 
 template <typename Format>
 void MultiplyPanel(const Panel& panel) {
-  if (panel.tokens > 1)
-    return MultiplyByStrips<kDotForm<Format>>(panel, UnpackStrip<Format>, kGroupBlockBytes<Format>);
-  for (int group = 0; group < panel.groups; ++group) {
-    MultiplyGroup<Format>(panel.weights + group * panel.group_bytes, panel.cols, panel.inputs[0],
-                          panel.out + group * kRowGroup);
+  if (panel.tokens == 1) return MultiplyByStream<Format, 1>(panel);
+  if constexpr (!Format::kCodes.from_grid) {
+    if (panel.tokens == 2) return MultiplyByStream<Format, 2>(panel);
+    if (panel.tokens <= kMostStreamedTokens)
+      return MultiplyByStream<Format, kMostStreamedTokens>(panel);
   }
+  MultiplyByStrips<kDotForm<Format>>(panel, UnpackStrip<Format>, kGroupBlockBytes<Format>);
 }
 
 template <typename... Formats>

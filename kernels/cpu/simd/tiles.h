@@ -26,10 +26,11 @@ SHOAL_INLINE const std::byte* GroupOf(const Panel& panel, int vector) {
   return panel.weights + Min(vector / kGroupVectors, panel.groups - 1) * panel.group_bytes;
 }
 
-// How far it is from a span of a group to the one that is read next.
-SHOAL_INLINE ptrdiff_t ToNextSpan(const Panel& panel, size_t offset, size_t span_bytes) {
-  const bool last = offset + span_bytes >= panel.group_bytes;
-  return static_cast<ptrdiff_t>(last ? panel.groups * panel.group_bytes - offset : span_bytes);
+// How far it is from `offset` in a group to what is read `bytes` later, perhaps in the next panel.
+SHOAL_INLINE ptrdiff_t DistanceAhead(const Panel& panel, size_t offset, size_t bytes) {
+  const bool leaves_panel = offset + bytes >= panel.group_bytes;
+  return static_cast<ptrdiff_t>(bytes +
+                                (leaves_panel ? (panel.groups - 1) * panel.group_bytes : 0));
 }
 
 struct F32 {

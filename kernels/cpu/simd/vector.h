@@ -13,10 +13,12 @@
 //
 // A set's layer defines Floats, Words and Ints: kLanes lanes, with the compiler's operators. And:
 //   kFloatTileTokens, kByteTileTokens   how many tokens by two vectors of sums fit the registers
+//   kStreamedParts                      how far to unroll a block for one token
 //   Load*, Store*, FromHalves, Fma      a lane for each byte, short or half
 //   LoadWhere, StoreWhere               floats, touching only the lanes of a mask
+//   Pin(words)                          as for a pointer, below
 //   StoreRun(codes, at)                 stores 16 lanes as int8, and returns their sum
-//   Gather(table, indexes)              table[index] for each lane
+//   LookUpShorts<size>(table, indexes)  replaces each short of two vectors with table[short]
 //   LookUpBytes(LoadTable(t), indexes)  t[index] for each byte, from a table of 16
 //   NibbleToMask(x, n)                  byte i of a lane is 0xff if bit 4n + i of the lane is set
 //   DotShorts(sum, a, b)                adds the two int16 products in each lane
@@ -63,6 +65,12 @@ SHOAL_INLINE Floats LoadBf16(const void* at) { return FloatsOf(LoadShorts(at) <<
 template <typename Vector>
 SHOAL_INLINE Vector Larger(Vector a, Vector b) {
   return a > b ? a : b;
+}
+
+// Makes the compiler finish a value here, and not begin what depends on it earlier.
+template <typename T>
+SHOAL_INLINE void Pin(T*& pointer) {
+  asm volatile("" : "+r"(pointer));
 }
 
 // The address need not be valid.
