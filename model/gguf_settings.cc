@@ -4,6 +4,7 @@
 #include "common/status_macros.h"
 #include "model/setting_reader.h"
 #include "model/settings.h"
+#include "model/tensor_names.h"
 
 namespace shoal {
 namespace {
@@ -98,7 +99,13 @@ void ReadRope(SettingReader& in, Settings& s) {
   }
 }
 
-void ReadExperts(SettingReader& in, const Family& family, Settings& s) {
+bool HasChoiceBias(const Checkpoint& checkpoint) {
+  return std::any_of(checkpoint.tensors.begin(), checkpoint.tensors.end(), [](const auto& tensor) {
+    return tensor.first.ends_with(tensor_names::kChoiceBias.gguf);
+  });
+}
+
+void ReadExperts(SettingReader& in, const Family& family, bool biased, Settings& s) {
   constexpr int kSoftmaxGating = 1;
   constexpr int kSigmoidGating = 2;
   const bool like_deepseek = family.experts >= ExpertStyle::kDeepSeekV2;
@@ -106,7 +113,8 @@ void ReadExperts(SettingReader& in, const Family& family, Settings& s) {
   if (s.experts == 0) return;
   s.expert_ffn = in.Count("expert_feed_forward_length", kSize, s.layers[0].ffn);
   s.shared_experts = in.Count("expert_shared_count", kSmallCount.OrZero(), 0);
-  s.choice_bias = Presence::kOptional;
+  s.choice_bias = biased || family.experts == ExpertStyle::kDeepSeekV3 ? Presence::kRequired
+                                                                       : Presence::kAbsent;
   const int dense_layers = in.Count("leading_dense_block_count", kSmallCount.OrZero(), 0);
   for (int i = dense_layers; i < s.layers.size(); ++i) s.layers[i].moe = true;
 
@@ -115,8 +123,8 @@ void ReadExperts(SettingReader& in, const Family& family, Settings& s) {
   const int gating = in.Count("expert_gating_func", kSmallCount.OrZero(), 0);
   if (gating != 0 && gating != kSoftmaxGating && gating != kSigmoidGating)
     in.Refuse("expert_gating_func");
-  const bool sigmoid =
-      gating == 0 ? family.experts == ExpertStyle::kDeepSeekV3 : gating == kSigmoidGating;
+  // A file converted from a config without scoring_func does not say, but only sigmoid has a bias.
+  const bool sigmoid = gating == 0 ? biased : gating == kSigmoidGating;
   rule.score = sigmoid ? RoutingRule::Score::kSigmoid : RoutingRule::Score::kSoftmax;
   rule.group_score =
       sigmoid ? RoutingRule::GroupScore::kSumOfBestTwo : RoutingRule::GroupScore::kBest;
@@ -130,7 +138,8 @@ void ReadExperts(SettingReader& in, const Family& family, Settings& s) {
 
 }  // namespace
 
-absl::StatusOr<Settings> ReadGgufSettings(const Metadata& metadata) {
+absl::StatusOr<Settings> ReadGgufSettings(const Checkpoint& checkpoint) {
+  const Metadata& metadata = checkpoint.metadata;
   SHOAL_RETURN_IF_ERROR(CheckIsLanguageModel(metadata));
   Settings s;
   SHOAL_ASSIGN_OR_RETURN(s.architecture, metadata.GetString("general.architecture"));
@@ -152,7 +161,7 @@ absl::StatusOr<Settings> ReadGgufSettings(const Metadata& metadata) {
   SHOAL_RETURN_IF_ERROR(in.status());
   ReadAttention(in, family, s);
   ReadRope(in, s);
-  if (family.experts != ExpertStyle::kNone) ReadExperts(in, family, s);
+  if (family.experts != ExpertStyle::kNone) ReadExperts(in, family, HasChoiceBias(checkpoint), s);
   for (const char* key : kInertKeys) in.Ignore(key);
   in.RefuseUnread("");
   SHOAL_RETURN_IF_ERROR(in.status());

@@ -191,7 +191,7 @@ absl::Status DivideFrequencies(const TensorRef& tensor, ModelSpec& spec) {
 absl::StatusOr<Settings> ReadSettings(const Checkpoint& checkpoint) {
   const bool gguf = checkpoint.format == Checkpoint::Format::kGguf;
   absl::StatusOr<Settings> settings =
-      gguf ? ReadGgufSettings(checkpoint.metadata) : ReadHuggingFaceSettings(checkpoint.metadata);
+      gguf ? ReadGgufSettings(checkpoint) : ReadHuggingFaceSettings(checkpoint.metadata);
   const absl::Status status = settings.ok() ? CheckSettings(*settings) : settings.status();
   if (status.ok()) return settings;
   const std::string path =

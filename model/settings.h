@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/shapes.h"
-#include "model/metadata.h"
+#include "model/checkpoint.h"
 #include "model/rope.h"
 
 namespace shoal {
@@ -65,7 +65,7 @@ struct Settings {
 };
 
 // These refuse whatever Shoal would compute wrongly. Their errors do not name the file.
-absl::StatusOr<Settings> ReadGgufSettings(const Metadata& metadata);
+absl::StatusOr<Settings> ReadGgufSettings(const Checkpoint& checkpoint);
 absl::StatusOr<Settings> ReadHuggingFaceSettings(const Metadata& config);
 
 // Refuses settings that contradict each other, or that together need something Shoal lacks.

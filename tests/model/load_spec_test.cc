@@ -177,6 +177,16 @@ TEST_F(LoadSpecTest, OlderLatentLayoutHasTransposedKeysAndNoGroups) {
   EXPECT_EQ(spec.layers[1].moe()->routing.groups, 1);
 }
 
+TEST_F(LoadSpecTest, BiasedRouterIsSigmoidUnlessTheFileSaysOtherwise) {
+  for (const auto& [gating, score] :
+       {std::pair{0, RoutingRule::Score::kSigmoid}, std::pair{1, RoutingRule::Score::kSoftmax}}) {
+    ASSERT_OK_AND_ASSIGN(
+        const ModelSpec spec,
+        LoadSpec(Open("deepseek2.gguf", {{"deepseek2.expert_gating_func", gating}})));
+    EXPECT_EQ(spec.layers[1].moe()->routing.score, score);
+  }
+}
+
 TEST_F(LoadSpecTest, DigestFollowsSettingsAndNameIsPrintable) {
   ASSERT_OK_AND_ASSIGN(const ModelSpec spec, LoadSpec(Open("llama.gguf")));
   ASSERT_OK_AND_ASSIGN(const ModelSpec rebased,

@@ -3,6 +3,7 @@
 #include <functional>
 #include <iostream>
 
+#include "kernels/row_codec.h"
 #include "model/locate.h"
 #include "tests/model/gguf_variants.h"
 #include "tests/model/golden.h"
@@ -35,6 +36,14 @@ ModelSpec WithRouting(ModelSpec spec, const std::function<void(RoutingRule&)>& e
     if (auto* moe = std::get_if<MoeSpec>(&layer.ffn)) edit(moe->routing);
   }
   return spec;
+}
+
+// Rounding tips near-ties between experts, which would swamp its other effects.
+ModelSpec WithAllExperts(const ModelSpec& synthetic) {
+  return WithRouting(synthetic, [](RoutingRule& rule) {
+    rule.top_k = 16;
+    rule.groups_used = rule.groups;
+  });
 }
 
 // Agreement means little unless a planted error breaks it.
@@ -93,30 +102,46 @@ TEST(Logits, AgreeWithLlamaCpp) {
   }
 }
 
-// Eight bits add about 0.5% for each matrix passed. They also tip near-ties between experts, so
-// here every expert is used, and the comparison is with the same model in floats.
+// Eight bits add about 0.5% for each matrix passed.
 TEST(Logits, StayCloseWithQ8CacheOrWeights) {
   const TempDir dir;
-  const auto use_all = [](RoutingRule& rule) {
-    rule.top_k = 16;
-    rule.groups_used = rule.groups;
-  };
   for (const GgufVariant& variant : GgufVariants()) {
     SCOPED_TRACE(variant.name);
     ASSERT_OK_AND_ASSIGN(const ModelSpec floats, WriteAndOpen(variant.Build(), dir.Path("m.gguf")));
     ASSERT_OK_AND_ASSIGN(const ModelSpec quantized,
                          OpenSpec(dir.Path("m.gguf"), {.quantize_q8_0 = true}));
     Golden exact{.tokens = SomeTokens(), .columns = floats.vocab};
-    ASSERT_OK_AND_ASSIGN(exact.values, ComputeLogits(WithRouting(floats, use_all), exact.tokens));
-    const double cache_error =
-        ErrorOf(WithRouting(floats, use_all), exact, {.kv_type = KvType::kQ8_0});
-    const double weight_error = ErrorOf(WithRouting(quantized, use_all), exact);
+    ASSERT_OK_AND_ASSIGN(exact.values, ComputeLogits(WithAllExperts(floats), exact.tokens));
+    const double cache_error = ErrorOf(WithAllExperts(floats), exact, {.kv_type = KvType::kQ8_0});
+    const double weight_error = ErrorOf(WithAllExperts(quantized), exact);
     std::cout << variant.name << ": cache " << 100 * cache_error << "%, weights "
               << 100 * weight_error << "%\n";
     EXPECT_GT(cache_error, 0);
     EXPECT_LT(cache_error, 0.02);
     EXPECT_GT(weight_error, 0);
     EXPECT_LT(weight_error, 0.05);
+  }
+}
+
+TEST(Logits, QuantizedFilesStayCloseToTheirDecodedWeights) {
+  const TempDir dir;
+  for (GgufVariant& variant : GgufVariants()) {
+    SCOPED_TRACE(variant.name);
+    variant.model.type = DType::kQ5_K;
+    variant.model.expert_type = DType::kQ2_K;
+    ASSERT_OK_AND_ASSIGN(GgufContents model, variant.Build());
+    ASSERT_OK_AND_ASSIGN(const ModelSpec quantized, WriteAndOpen(model, dir.Path("q.gguf")));
+    for (auto& [name, tensor] : model.tensors) {
+      const DTypeInfo& info = InfoOf(tensor.type);
+      std::vector<float> values(tensor.bytes.size() / info.block_bytes * info.block_values);
+      DecodeRow(tensor.type, tensor.bytes.data(), values);
+      const auto bytes = std::as_bytes(std::span(values));
+      tensor = {tensor.shape, DType::kF32, {bytes.begin(), bytes.end()}};
+    }
+    ASSERT_OK_AND_ASSIGN(const ModelSpec decoded, WriteAndOpen(model, dir.Path("f.gguf")));
+    Golden exact{.tokens = SomeTokens(), .columns = decoded.vocab};
+    ASSERT_OK_AND_ASSIGN(exact.values, ComputeLogits(WithAllExperts(decoded), exact.tokens));
+    EXPECT_LT(ErrorOf(WithAllExperts(quantized), exact), 0.05);
   }
 }
 
