@@ -53,7 +53,8 @@ AttentionWorkspace::AttentionWorkspace(Arena& arena, const KvShape& shape, int t
       scratch_bytes_(BytesTaken(TakeScratch, shape)),
       tile_bytes_(BytesTaken(TakeState, shape)),
       scratch_(arena.Take<std::byte>(threads * scratch_bytes_)),
-      tiles_(arena.Take<std::byte>(shared_tiles_ * tile_bytes_)) {}
+      tiles_(arena.Take<std::byte>(shared_tiles_ * tile_bytes_)),
+      tile_tasks_(arena.Take<TileTask>(shared_tiles_)) {}
 
 AttentionScratch AttentionWorkspace::scratch(int thread) const {
   Arena arena(scratch_ + thread * scratch_bytes_);

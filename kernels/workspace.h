@@ -86,6 +86,11 @@ struct AttentionScratch {
   SoftmaxState merged;
 };
 
+struct TileTask {
+  int32_t block;  // Of queries.
+  int32_t tile;
+};
+
 int PaddedValueDim(const KvShape& shape);
 
 class AttentionWorkspace {
@@ -95,6 +100,7 @@ class AttentionWorkspace {
   AttentionScratch scratch(int thread) const;
   // For tiles that threads compute apart, to be merged afterwards.
   SoftmaxState shared_tile(int index) const;
+  TileTask* tile_tasks() const { return tile_tasks_; }
   int shared_tiles() const { return shared_tiles_; }
 
  private:
@@ -104,6 +110,7 @@ class AttentionWorkspace {
   size_t tile_bytes_;
   std::byte* scratch_;
   std::byte* tiles_;
+  TileTask* tile_tasks_;
 };
 
 }  // namespace shoal

@@ -84,7 +84,11 @@ class AttentionJob {
         sharing_(queries.heads / cache.shape.heads),
         padded_dims_(PaddedValueDim(cache.shape)) {
     for (const SequenceSpan& sequence : sequences_) {
-      blocks_ += BlocksPerHead(sequence) * shape_.heads;
+      const int blocks = BlocksPerHead(sequence) * shape_.heads;
+      const int tiles = CeilDiv(sequence.first_position + sequence.rows, kTilePositions);
+      blocks_ += blocks;
+      tiles_ += int64_t{blocks} * tiles;
+      most_tiles_ = std::max(most_tiles_, tiles);
       work_ += int64_t{sequence.rows} * (sequence.first_position + sequence.rows) * queries.heads *
                shape_.key_dim;
     }
@@ -92,6 +96,10 @@ class AttentionJob {
 
   int blocks() const { return blocks_; }
   int64_t work() const { return work_; }
+  // Whether one block is so much of a thread's share that whole blocks would leave threads idle.
+  bool NeedsSplitting(int threads) const {
+    return threads > 1 && most_tiles_ > 1 && int64_t{4} * most_tiles_ * threads > tiles_;
+  }
 
   QueryBlock Block(int index) const {
     const SequenceSpan* sequence = sequences_.data();
@@ -171,6 +179,8 @@ class AttentionJob {
   int sharing_;
   int padded_dims_;
   int blocks_ = 0;
+  int64_t tiles_ = 0;  // At most.
+  int most_tiles_ = 0;
   int64_t work_ = 0;
 };
 
@@ -186,32 +196,24 @@ void AttendByBlock(const AttentionJob& job, ThreadPool& pool, const AttentionWor
   });
 }
 
-// For too few blocks to go round: threads compute the tiles, as many at a time as there is room
-// for, and the caller merges them.
+// Threads compute the tiles, as many at a time as there is room for, and the caller merges them.
 void AttendByTile(const AttentionJob& job, ThreadPool& pool, const AttentionWorkspace& room) {
-  struct Cursor {
-    int block = 0;
-    int tile = 0;
-  };
-  const auto advance = [&job](Cursor at, int tiles) {
-    at.tile += tiles;
-    while (at.block < job.blocks() && at.tile >= job.Block(at.block).tiles)
-      at.tile -= job.Block(at.block++).tiles;
-    return at;
-  };
-  int left = 0;
-  for (int i = 0; i < job.blocks(); ++i) left += job.Block(i).tiles;
-  for (Cursor next; left > 0; left -= room.shared_tiles()) {
-    const int count = std::min(left, room.shared_tiles());
+  TileTask* tasks = room.tile_tasks();
+  for (TileTask next = {0, 0}; next.block < job.blocks();) {
+    int count = 0;
+    while (count < room.shared_tiles() && next.block < job.blocks()) {
+      tasks[count++] = next;
+      if (++next.tile == job.Block(next.block).tiles) next = {next.block + 1, 0};
+    }
     pool.Run(count, job.work(), [&](int64_t task, int thread) {
-      const Cursor at = advance(next, static_cast<int>(task));
-      const QueryBlock block = job.Block(at.block);
+      const QueryBlock block = job.Block(tasks[task].block);
       const AttentionScratch scratch = room.scratch(thread);
       job.LoadQueries(block, scratch);
-      job.AttendTile(block, at.tile, scratch, room.shared_tile(static_cast<int>(task)));
+      job.AttendTile(block, tasks[task].tile, scratch, room.shared_tile(static_cast<int>(task)));
     });
-    for (int i = 0; i < count; ++i, next = advance(next, 1)) {
-      job.Merge(job.Block(next.block), next.tile, room.shared_tile(i), room.scratch(0).merged);
+    for (int i = 0; i < count; ++i) {
+      job.Merge(job.Block(tasks[i].block), tasks[i].tile, room.shared_tile(i),
+                room.scratch(0).merged);
     }
   }
 }
@@ -245,9 +247,7 @@ void Attend(const KernelSet& kernels, ThreadPool& pool, View queries, const Page
   Arena arena(workspace.data);
   const AttentionWorkspace room(arena, cache.shape, pool.threads());
   const AttentionJob job(*kernels.attention, queries, batch, cache, scale, out);
-  const bool blocks_go_round =
-      job.blocks() % pool.threads() == 0 || job.blocks() >= 4 * pool.threads();
-  (blocks_go_round ? AttendByBlock : AttendByTile)(job, pool, room);
+  (job.NeedsSplitting(pool.threads()) ? AttendByTile : AttendByBlock)(job, pool, room);
 }
 
 }  // namespace shoal::cpu

@@ -120,7 +120,7 @@ constexpr AttentionCase kCases[] = {
     {{KvType::kF16, 3, 24, 40}, 6, 0, 35, 3},
     {{KvType::kF16, 2, 80, 80}, 14, 509, 6},
     {{KvType::kF16, 2, 128, 128}, 16, 31, 3, 2},
-    {{KvType::kF16, 5, 2, 6}, 5, 3000, 1},  // More tiles than the threads have room for.
+    {{KvType::kF16, 5, 6, 2}, 10, 3000, 1},  // More tiles than the threads have room for.
     {{KvType::kF16, 1, 26, 18, true}, 4, 250, 9},
     {{KvType::kF16, 1, 576, 512, true}, 128, 40, 2},
     {{KvType::kQ8_0, 2, 96, 64}, 10, 250, 11, 2},
@@ -142,6 +142,7 @@ TEST_F(AttentionTest, AgreesWithDoublesHoweverRowsAreBatched) {
       for (int d = 0; d < out.cols; ++d) ASSERT_NEAR(out.at(row, head)[d], expected[d], 2e-5);
     }
   }
+  ExpectDigest(0x537e65a3597eaf96);
 }
 
 TEST_F(AttentionTest, NanReachesOnlyTheRowsThatSeeIt) {

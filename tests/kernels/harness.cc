@@ -84,7 +84,14 @@ std::vector<float> DeviceTest::OnEveryDevice(
     EXPECT_TRUE(SameBits(run(*devices_[i]), expected))
         << info.kernels << ", " << info.threads << " threads";
   }
+  for (float value : expected)
+    digest_ = digest_ * 1000003 + (std::isnan(value) ? 1 : BitsOf(value));
   return expected;
+}
+
+void DeviceTest::ExpectDigest(uint64_t expected) const {
+  EXPECT_EQ(digest_, expected)
+      << "The reference's bits changed. If that is meant, raise kArithmeticVersion.";
 }
 
 void LoadInPieces(Device& device, const Matrix& matrix, std::span<const std::byte> rows) {

@@ -57,7 +57,13 @@ class DeviceTest : public testing::Test {
   // Expects the same bits from every device, and returns them.
   std::vector<float> OnEveryDevice(const std::function<std::vector<float>(Device&)>& run);
 
+  // Pins all that OnEveryDevice has returned, so that no host, compiler or edit changes it unseen.
+  void ExpectDigest(uint64_t expected) const;
+
   std::vector<std::unique_ptr<Device>> devices_ = OpenAllDevices();
+
+ private:
+  uint64_t digest_ = 0;
 };
 
 // Loads rows in two calls, as a loader with a small buffer does.

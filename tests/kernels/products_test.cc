@@ -76,6 +76,7 @@ TEST_F(ProductsTest, EveryTypeAgreesWithDoubles) {
     const std::vector<double> expected = ExactProduct(matrix, {x.begin(), x.end()});
     for (int i = 0; i < matrix.rows; ++i) EXPECT_NEAR(out[i], expected[i], 2e-6);
   }
+  ExpectDigest(0xc729e4237416de4d);
 }
 
 TEST_F(ProductsTest, BitsDoNotDependOnTheBatch) {
@@ -277,6 +278,7 @@ TEST_F(ProductsTest, FfnAgreesWithDoubles) {
     const std::vector<double> expected = ExactProduct(expert.down, hidden);
     for (int i = 0; i < shape.width; ++i) EXPECT_NEAR(out[i], expected[i], 1e-6);
   }
+  ExpectDigest(0x0e379a33c13c6d67);
 }
 
 TEST_F(ProductsTest, ExpertsAreFfnsRoundedToBf16) {

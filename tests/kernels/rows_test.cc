@@ -43,6 +43,7 @@ TEST_F(RowsTest, RmsNorm) {
       }
     }
   }
+  ExpectDigest(0x9319be0dbb1a8c4e);
 }
 
 TEST_F(RowsTest, RopeIsAComplexProduct) {
@@ -70,6 +71,7 @@ TEST_F(RowsTest, RopeIsAComplexProduct) {
       }
     }
   }
+  ExpectDigest(0x269ab1b32514da54);
 }
 
 TEST_F(RowsTest, AddScaledAndCombine) {
@@ -95,6 +97,7 @@ TEST_F(RowsTest, AddScaledAndCombine) {
       ASSERT_NEAR(out[i], expected, 1e-6);
     }
   }
+  ExpectDigest(0xc3a15b943602f39b);
 }
 
 // Each row's experts, then each row's weights.
@@ -184,6 +187,7 @@ TEST_F(RowsTest, RoutesAsSortingInDoublesDoes) {
       }
     }
   }
+  ExpectDigest(0x86adf307fda1bc14);
 }
 
 TEST_F(RowsTest, BadLogitsGiveValidRoutesAndNanWeights) {

@@ -14,6 +14,7 @@ inline constexpr const char* kName = "avx2";
 inline constexpr int kLanes = 8;
 inline constexpr int kFloatTileTokens = 6;
 inline constexpr int kByteTileTokens = 4;
+inline constexpr int kMostStreamedTokens = 4;
 inline constexpr int kStreamedParts = 8;
 
 using Floats = float __attribute__((vector_size(32)));

@@ -18,6 +18,7 @@ inline constexpr const char* kName = "avx512";
 inline constexpr int kLanes = 16;
 inline constexpr int kFloatTileTokens = 8;
 inline constexpr int kByteTileTokens = 6;
+inline constexpr int kMostStreamedTokens = 8;
 // Memory is the limit here, and the hardware prefetches better for a short loop.
 inline constexpr int kStreamedParts = 2;
 
@@ -66,7 +67,7 @@ SHOAL_INLINE int StoreRun(const Words* codes, int8_t* at) {
   return static_cast<int>(sums[0] + sums[1]) - 16 * 128;
 }
 
-// Permutes 64 entries at a time and selects by the higher bits, which beats a gather.
+// Permutes 64 entries at a time and selects by the higher bits, which is no slower than a gather.
 template <int kEntries>
 SHOAL_INLINE void LookUpShorts(const uint16_t* table, Words (&indexes)[2]) {
   if constexpr (kEntries == 64) {
@@ -113,7 +114,9 @@ SHOAL_INLINE Words WideCodes(Words signed_bytes) { return signed_bytes ^ 0x80808
 constexpr int StepsPerDot(int /*largest_code*/) { return 8; }
 template <bool kWide>
 SHOAL_INLINE Words DotBytes(Words dot, Words codes, Words inputs) {
-  return WordsOf(_mm512_dpbusd_epi32(Raw(dot), Raw(codes), Raw(inputs)));
+  // GCC 12 copies the sum to a new register for each use of the intrinsic.
+  asm("vpdpbusd %2, %1, %0" : "+v"(dot) : "v"(codes), "v"(inputs));
+  return dot;
 }
 SHOAL_INLINE Words DotFactor(Words scale) { return scale; }
 SHOAL_INLINE Words AddDot(Words sum, Words dot, Words factor) { return sum + dot * factor; }

@@ -32,8 +32,8 @@ inline constexpr int kWide = 255;
 
 // One block of kLanes rows of a group, laid out as packing.h says.
 struct Block {
-  SHOAL_INLINE Words Word(int index) const {
-    return Load<Words>(group + (index * kRowGroup + lane) * 4);
+  SHOAL_INLINE Words Word(size_t index) const {
+    return Load<Words>(group + lane * 4 + index * kRowGroup * 4);
   }
   // The `bytes` bytes of each row that follow `words` words.
   SHOAL_INLINE const std::byte* Loose(int words, int bytes) const {
@@ -41,13 +41,13 @@ struct Block {
   }
 
   const std::byte* group;
-  int lane;
+  ptrdiff_t lane;
 };
 
 SHOAL_INLINE Words Field(Words x, int shift, int bits) { return x >> shift & ((1U << bits) - 1); }
 
 // Field `index` of fields that lie one after another from word `first`.
-SHOAL_INLINE Words PackedField(Block b, int first, int index, int bits) {
+SHOAL_INLINE Words PackedField(Block b, size_t first, size_t index, int bits) {
   return Field(b.Word(first + index * bits / 32), index * bits % 32, bits);
 }
 
@@ -61,13 +61,13 @@ SHOAL_INLINE Words PairOf(Words low, Words high) { return (low & 0xffff) | high 
 
 // The sixteen bytes from word `first` hold weights 0 to 15 in their low nibbles, then 16 to 31.
 template <typename Convert>
-SHOAL_INLINE void UnpackNibbles(Block b, int first, PartCodes& codes, Convert convert) {
+SHOAL_INLINE void UnpackNibbles(Block b, size_t first, PartCodes& codes, Convert convert) {
   SHOAL_UNROLL
   for (int i = 0; i < 8; ++i)
     codes[i] = convert(ByteFields(b.Word(first + i % 4), i / 4 * 4, 4), i);
 }
 
-SHOAL_INLINE void UnpackNibbles(Block b, int first, PartCodes& codes, Words table) {
+SHOAL_INLINE void UnpackNibbles(Block b, size_t first, PartCodes& codes, Words table) {
   UnpackNibbles(b, first, codes,
                 [&](Words x, int) SHOAL_INLINE_LAMBDA { return LookUpBytes(table, x); });
 }
@@ -99,7 +99,7 @@ struct WordScales {
 
 struct Q8_0 : LooseScale<DType::kQ8_0> {
   static constexpr CodeForm kCodes = {kWide, kWideOffset};
-  static SHOAL_INLINE void Unpack(Block b, int /*part*/, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t /*part*/, PartCodes& codes) {
     SHOAL_UNROLL
     for (int i = 0; i < 8; ++i) codes[i] = WideCodes(b.Word(i));
   }
@@ -107,14 +107,14 @@ struct Q8_0 : LooseScale<DType::kQ8_0> {
 
 template <int kFirstWord>
 struct FourBits {
-  static SHOAL_INLINE void Unpack(Block b, int /*part*/, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t /*part*/, PartCodes& codes) {
     UnpackNibbles(b, kFirstWord, codes, [](Words x, int) SHOAL_INLINE_LAMBDA { return x; });
   }
 };
 
 template <int kFirstWord>
 struct FiveBits {
-  static SHOAL_INLINE void Unpack(Block b, int /*part*/, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t /*part*/, PartCodes& codes) {
     UnpackNibbles(b, kFirstWord + 1, codes, [&](Words x, int i) SHOAL_INLINE_LAMBDA {
       return x | (NibbleToMask(b.Word(kFirstWord), i) & 0x10101010);
     });
@@ -139,7 +139,7 @@ struct Q5_1 : WordScales<DType::kQ5_1, 0, false>, FiveBits<1> {
 
 struct Iq4Nl : LooseScale<DType::kIQ4_NL> {
   static constexpr CodeForm kCodes = {kWide, kWideOffset};
-  static SHOAL_INLINE void Unpack(Block b, int /*part*/, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t /*part*/, PartCodes& codes) {
     UnpackNibbles(b, 0, codes, WideCodes(LoadTable(kIq4Levels)));
   }
 };
@@ -151,18 +151,18 @@ struct Mxfp4 {
     const Words exponent = LoadBytes(b.Loose(4, 1));
     return FloatsOf(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
   }
-  static SHOAL_INLINE void Unpack(Block b, int /*part*/, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t /*part*/, PartCodes& codes) {
     UnpackNibbles(b, 0, codes, LoadLevels(kMxfp4Levels, kCodes.offset));
   }
 };
 
 struct Q2K : WordScales<DType::kQ2_K, 20, true> {
   static constexpr CodeForm kCodes = {.largest = 3, .has_mins = true, .scale_run = 16};
-  static SHOAL_INLINE Words RunScale(Block b, int run) { return PackedField(b, 0, 2 * run, 4); }
-  static SHOAL_INLINE Words RunMins(Block b, int part) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) { return PackedField(b, 0, 2 * run, 4); }
+  static SHOAL_INLINE Words RunMins(Block b, size_t part) {
     return PackedField(b, 0, 4 * part + 1, 4) | PackedField(b, 0, 4 * part + 3, 4) << 16;
   }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     SHOAL_UNROLL
     for (int i = 0; i < 8; ++i)
       codes[i] = ByteFields(b.Word(4 + part / 4 * 8 + i), part % 4 * 2, 2);
@@ -171,12 +171,12 @@ struct Q2K : WordScales<DType::kQ2_K, 20, true> {
 
 struct Q3K : LooseScale<DType::kQ3_K> {
   static constexpr CodeForm kCodes = {.largest = 7, .offset = 4, .scale_run = 16};
-  static SHOAL_INLINE Words RunScale(Block b, int run) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
     const Words four = ByteFields(b.Word(24 + run / 4 % 2), run / 8 * 4, 4) |
                        ByteFields(b.Word(26), run / 4 * 2, 2, 4);
     return Field(four, run % 4 * 8, 8) - 32;
   }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     SHOAL_UNROLL
     for (int i = 0; i < 8; ++i) {
       codes[i] = ByteFields(b.Word(8 + part / 4 * 8 + i), part % 4 * 2, 2) |
@@ -187,14 +187,14 @@ struct Q3K : LooseScale<DType::kQ3_K> {
 
 template <DType kType>
 struct SixBitScales : WordScales<kType, 0, true> {
-  static SHOAL_INLINE Words SixBits(Block b, int part, int is_min) {
+  static SHOAL_INLINE Words SixBits(Block b, size_t part, int is_min) {
     const Words own = b.Word(1 + is_min);
     const Words four = part < 4 ? ByteFields(own, 0, 6)
                                 : ByteFields(b.Word(3), 4 * is_min, 4) | ByteFields(own, 6, 2, 4);
     return Field(four, part % 4 * 8, 8);
   }
-  static SHOAL_INLINE Words RunScale(Block b, int run) { return SixBits(b, run / 2, 0); }
-  static SHOAL_INLINE Words RunMins(Block b, int part) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) { return SixBits(b, run / 2, 0); }
+  static SHOAL_INLINE Words RunMins(Block b, size_t part) {
     const Words min = SixBits(b, part, 1);
     return min | min << 16;
   }
@@ -202,7 +202,7 @@ struct SixBitScales : WordScales<kType, 0, true> {
 
 struct Q4K : SixBitScales<DType::kQ4_K> {
   static constexpr CodeForm kCodes = {.largest = 15, .has_mins = true};
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     SHOAL_UNROLL
     for (int i = 0; i < 8; ++i)
       codes[i] = ByteFields(b.Word(4 + part / 2 * 8 + i), part % 2 * 4, 4);
@@ -211,7 +211,7 @@ struct Q4K : SixBitScales<DType::kQ4_K> {
 
 struct Q5K : SixBitScales<DType::kQ5_K> {
   static constexpr CodeForm kCodes = {.largest = 31, .has_mins = true};
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     SHOAL_UNROLL
     for (int i = 0; i < 8; ++i) {
       codes[i] = ByteFields(b.Word(12 + part / 2 * 8 + i), part % 2 * 4, 4) |
@@ -222,10 +222,10 @@ struct Q5K : SixBitScales<DType::kQ5_K> {
 
 struct Q6K : LooseScale<DType::kQ6_K> {
   static constexpr CodeForm kCodes = {.largest = 63, .offset = 32, .scale_run = 16};
-  static SHOAL_INLINE Words RunScale(Block b, int run) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
     return __builtin_bit_cast(Words, Signed(b.Word(48 + run / 4) << (24 - run % 4 * 8)) >> 24);
   }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     SHOAL_UNROLL
     for (int i = 0; i < 8; ++i) {
       codes[i] = ByteFields(b.Word(part / 4 * 16 + part % 2 * 8 + i), part / 2 % 2 * 4, 4) |
@@ -238,10 +238,10 @@ struct Iq4Xs {
   static constexpr DType kType = DType::kIQ4_XS;
   static constexpr CodeForm kCodes = {kWide, kWideOffset};
   static SHOAL_INLINE Floats Scale(Block b) { return FromHalves(b.Word(0)); }
-  static SHOAL_INLINE Words RunScale(Block b, int run) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
     return (PackedField(b, 1, run / 2, 4) | PackedField(b, 0, 8 + run / 2, 2) << 4) - 32;
   }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     UnpackNibbles(b, 2 + 4 * part, codes, WideCodes(LoadTable(kIq4Levels)));
   }
 };

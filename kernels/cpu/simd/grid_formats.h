@@ -87,7 +87,7 @@ SHOAL_INLINE void LookUpEights(const uint16_t (&grid)[kEntries], Words bytes, Wo
 
 // A part of an IQ3 type is two words of indexes, with up to a bit of `high` each.
 template <int kEntries>
-SHOAL_INLINE void LookUpFours(const uint16_t (&grid)[kEntries], Block b, int part, Words high,
+SHOAL_INLINE void LookUpFours(const uint16_t (&grid)[kEntries], Block b, size_t part, Words high,
                               PartCodes& levels) {
   SHOAL_UNROLL
   for (int half = 0; half < 2; ++half) {
@@ -105,11 +105,11 @@ SHOAL_INLINE Words Iq1Codes(Words levels, Words shift_down) {
 
 struct Iq1S : GridScale<DType::kIQ1_S, 8> {
   static constexpr CodeForm kCodes = GridCodes(9, 32);
-  static SHOAL_INLINE Words High(Block b, int part) { return PackedField(b, 8, part, 16); }
-  static SHOAL_INLINE Words RunScale(Block b, int run) {
+  static SHOAL_INLINE Words High(Block b, size_t part) { return PackedField(b, 8, part, 16); }
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
     return Field(High(b, run / 2), 11, 4) | 1;
   }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     const Words high = High(b, part);
     LookUpEights(kIq1Grid, b.Word(part), high, 3, codes);
     SHOAL_UNROLL
@@ -126,10 +126,10 @@ struct Iq1M {
     for (int i = 0; i < 4; ++i) half |= PackedField(b, 12, 4 * i + 3, 4) << 4 * i;
     return FromHalves(half) * 0.125F;
   }
-  static SHOAL_INLINE Words RunScale(Block b, int run) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
     return Field(b.Word(12 + run / 8), run / 4 % 2 * 16 + run % 4 * 3, 3) * 2 + 1;
   }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     const Words high = PackedField(b, 8, part, 16);
     LookUpEights(kIq1Grid, b.Word(part), high, 4, codes);
     SHOAL_UNROLL
@@ -139,8 +139,8 @@ struct Iq1M {
 
 struct Iq2Xxs : GridScale<DType::kIQ2_XXS, 8> {
   static constexpr CodeForm kCodes = GridCodes(43, 32);
-  static SHOAL_INLINE Words RunScale(Block b, int run) { return b.Word(run | 1) >> 27 | 1; }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) { return b.Word(run | 1) >> 27 | 1; }
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     LookUpEights(kIq2XxsGrid, b.Word(2 * part), Words{}, 0, codes);
     ApplySigns(SpreadSigns(b.Word(2 * part + 1)), LoadLevels(kIq2Levels, kCodes.offset), codes);
   }
@@ -148,10 +148,10 @@ struct Iq2Xxs : GridScale<DType::kIQ2_XXS, 8> {
 
 struct Iq2Xs : GridScale<DType::kIQ2_XS, 8> {
   static constexpr CodeForm kCodes = GridCodes(43, 16);
-  static SHOAL_INLINE Words RunScale(Block b, int run) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
     return PackedField(b, 16, run, 4) * 2 + 1;
   }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     const Words first = b.Word(2 * part);
     const Words second = b.Word(2 * part + 1);
     const Words even = PairOf(first, second);
@@ -167,10 +167,10 @@ struct Iq2Xs : GridScale<DType::kIQ2_XS, 8> {
 
 struct Iq2S : GridScale<DType::kIQ2_S, 8> {
   static constexpr CodeForm kCodes = GridCodes(43, 16);
-  static SHOAL_INLINE Words RunScale(Block b, int run) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
     return PackedField(b, 18, run, 4) * 2 + 1;
   }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     LookUpEights(kIq2SGrid, b.Word(part), PackedField(b, 16, part, 8), 2, codes);
     ApplySigns(b.Word(8 + part), LoadLevels(kIq2Levels, kCodes.offset), codes);
   }
@@ -178,8 +178,8 @@ struct Iq2S : GridScale<DType::kIQ2_S, 8> {
 
 struct Iq3Xxs : GridScale<DType::kIQ3_XXS, 4> {
   static constexpr CodeForm kCodes = GridCodes(62, 32);
-  static SHOAL_INLINE Words RunScale(Block b, int run) { return b.Word(16 + run / 2) >> 27 | 1; }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) { return b.Word(16 + run / 2) >> 27 | 1; }
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     LookUpFours(kIq3XxsGrid, b, part, Words{}, codes);
     ApplySigns(SpreadSigns(b.Word(16 + part)), LoadLevels(kIq3XxsLevels, kCodes.offset), codes);
   }
@@ -187,10 +187,10 @@ struct Iq3Xxs : GridScale<DType::kIQ3_XXS, 4> {
 
 struct Iq3S : LooseScale<DType::kIQ3_S> {
   static constexpr CodeForm kCodes = GridCodes(15, 32);
-  static SHOAL_INLINE Words RunScale(Block b, int run) {
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
     return PackedField(b, 26, run / 2, 4) * 2 + 1;
   }
-  static SHOAL_INLINE void Unpack(Block b, int part, PartCodes& codes) {
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     LookUpFours(kIq3SGrid, b, part, PackedField(b, 16, part, 8), codes);
     ApplySigns(b.Word(18 + part), LoadLevels(kIq3SLevels, kCodes.offset), codes);
   }

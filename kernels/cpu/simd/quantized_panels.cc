@@ -10,8 +10,7 @@ namespace {
 constexpr int kSpanParts = kSpanInputs / kPartValues;
 // Memory must deliver this much to one core in the time that it takes to answer, with a margin.
 constexpr int kPrefetchBytes = 12288;
-// Up to here, a trip through a strip costs more than it saves.
-constexpr int kMostStreamedTokens = 4;
+constexpr int kStreamTokens = 4;
 
 // What the multiplying loops depend on. Formats that agree on it share their code.
 struct DotForm {
@@ -49,7 +48,7 @@ struct Scales {
 };
 
 template <typename Format>
-SHOAL_INLINE void UnpackPart(Block block, int index, Part& part) {
+SHOAL_INLINE void UnpackPart(Block block, size_t index, Part& part) {
   using Shorts = uint16_t __attribute__((vector_size(sizeof(Words))));
   constexpr bool kHasRunScales = kDotForm<Format>.block_values > kPartValues;
   Format::Unpack(block, index, part.codes);
@@ -128,7 +127,7 @@ SHOAL_INLINE void ForEachPart(Function function) {
   constexpr int kParts = kDotForm<Format>.block_values / kPartValues;
   constexpr int kStep = kParts == 1 || Format::kCodes.from_grid ? 1 : kUnrolled;
 #pragma GCC unroll 1
-  for (int round = 0; round < kParts / kStep; ++round) {
+  for (size_t round = 0; round < kParts / kStep; ++round) {
     SHOAL_UNROLL
     for (int i = 0; i < kStep; ++i) function(round * kStep + i);
   }
@@ -141,14 +140,14 @@ SHOAL_INLINE void StreamBlock(Block block, const Input* const (&x)[kTokens], siz
   constexpr DotForm kForm = kDotForm<Format>;
   constexpr int kShareBytes = kGroupBlockBytes<Format> / kGroupVectors;
   constexpr int kPartBytes = kShareBytes / (kForm.block_values / kPartValues);
-  const int vector = block.lane / kLanes;
+  const ptrdiff_t vector = block.lane / kLanes;
   const std::byte* share = block.group + vector * kShareBytes;
   const Input* inputs[kTokens];
   SHOAL_UNROLL
   for (int t = 0; t < kTokens; ++t) inputs[t] = x[t] + at;
   Words dots[kTokens][1] = {};
   Words corrections[kTokens] = {};
-  ForEachPart<Format, kTokens == 1 ? kStreamedParts : 2>([&](int index) SHOAL_INLINE_LAMBDA {
+  ForEachPart<Format, kTokens == 1 ? kStreamedParts : 2>([&](size_t index) SHOAL_INLINE_LAMBDA {
     // Left alone, the compiler starts all of a block's prefetches together, which stalls the core,
     // and loads all of its inputs, which spills them.
     Pin(share);
@@ -179,13 +178,13 @@ SHOAL_INLINE void StreamBlock(Block block, const Input* const (&x)[kTokens], siz
 // For a few tokens, when memory sets the pace: the weights are read once, in order. Any tokens past
 // the panel's repeat its last.
 template <typename Format, int kTokens>
-void MultiplyByStream(const Panel& panel) {
+void MultiplyByStream(const Panel& panel, int first_token) {
   constexpr int kValues = kDotForm<Format>.block_values;
   const ActivationBlock<kValues>* x[kTokens];
   SHOAL_UNROLL
   for (int t = 0; t < kTokens; ++t) {
-    x[t] =
-        reinterpret_cast<const ActivationBlock<kValues>*>(panel.inputs[Min(t, panel.tokens - 1)]);
+    x[t] = reinterpret_cast<const ActivationBlock<kValues>*>(
+        panel.inputs[Min(first_token + t, panel.tokens - 1)]);
   }
   const std::byte* weights = panel.weights;
   for (int group = 0; group < panel.groups; ++group) {
@@ -197,7 +196,7 @@ void MultiplyByStream(const Panel& panel) {
         for (int v = 0; v < kGroupVectors; ++v)
           StreamBlock<Format>({weights, v * kLanes}, x, at, sums);
       }
-      AddSpan(sums, col == 0, panel.out + group * kRowGroup);
+      AddSpan(sums, col == 0, panel.out + first_token * kPanelRows + group * kRowGroup);
     }
   }
 }
@@ -214,7 +213,7 @@ void UnpackStrip(const std::byte* weights, int lane, int blocks, int vector, Str
   for (int i = 0; i < blocks; ++i) {
     const Block block = {weights + i * kGroupBlockBytes<Format>, lane};
     strip.scales[i][vector] = UnpackScales<Format>(block);
-    ForEachPart<Format, 2>([&](int index) SHOAL_INLINE_LAMBDA {
+    ForEachPart<Format, 2>([&](size_t index) SHOAL_INLINE_LAMBDA {
       Part part;
       UnpackPart<Format>(block, index, part);
       Part& to = strip.parts[i * kParts + index][vector];
@@ -295,11 +294,16 @@ void MultiplyByStrips(const Panel& panel, StripUnpacker unpack, int block_bytes)
 
 template <typename Format>
 void MultiplyPanel(const Panel& panel) {
-  if (panel.tokens == 1) return MultiplyByStream<Format, 1>(panel);
+  if (panel.tokens == 1) return MultiplyByStream<Format, 1>(panel, 0);
   if constexpr (!Format::kCodes.from_grid) {
-    if (panel.tokens == 2) return MultiplyByStream<Format, 2>(panel);
-    if (panel.tokens <= kMostStreamedTokens)
-      return MultiplyByStream<Format, kMostStreamedTokens>(panel);
+    if (panel.tokens <= kMostStreamedTokens) {
+      int token = 0;
+      for (; token + 2 < panel.tokens; token += kStreamTokens)
+        MultiplyByStream<Format, kStreamTokens>(panel, token);
+      if (token + 2 == panel.tokens) MultiplyByStream<Format, 2>(panel, token);
+      if (token + 1 == panel.tokens) MultiplyByStream<Format, 1>(panel, token);
+      return;
+    }
   }
   MultiplyByStrips<kDotForm<Format>>(panel, UnpackStrip<Format>, kGroupBlockBytes<Format>);
 }

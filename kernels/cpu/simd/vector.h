@@ -13,6 +13,7 @@
 //
 // A set's layer defines Floats, Words and Ints: kLanes lanes, with the compiler's operators. And:
 //   kFloatTileTokens, kByteTileTokens   how many tokens by two vectors of sums fit the registers
+//   kMostStreamedTokens                 beyond this, it pays to unpack weights into memory
 //   kStreamedParts                      how far to unroll a block for one token
 //   Load*, Store*, FromHalves, Fma      a lane for each byte, short or half
 //   LoadWhere, StoreWhere               floats, touching only the lanes of a mask
