@@ -1,10 +1,12 @@
 add_library(shoal_common STATIC
   address.cc
+  child_process.cc
   file.cc
   host.cc
   logger.cc
   portable_math.cc
-  size.cc)
+  size.cc
+  utf8.cc)
 target_link_libraries(shoal_common PUBLIC
   absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::status absl::statusor absl::str_format
   absl::strings absl::synchronization absl::time Threads::Threads PkgConfig::XXHASH)

@@ -91,8 +91,8 @@ absl::StatusOr<std::string> LocalHostToward(const Address& peer) {
   return absl::UnavailableError(absl::StrCat("no route to ", peer.ToString()));
 }
 
-Address Reachable(Address address) {
-  if (address.host == "0.0.0.0" || address.host == "::") address.host = "127.0.0.1";
+Address Reachable(Address address, const std::string& host) {
+  if (address.is_wildcard()) address.host = host;
   return address;
 }
 

@@ -12,6 +12,7 @@ struct Address {
   int port = 0;
 
   std::string ToString() const;
+  bool is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
 };
 
 // Reads HOST:PORT or [IPV6]:PORT.
@@ -23,8 +24,8 @@ absl::Status CheckCanListen(const Address& address);
 // This host's address on the route to `peer`. Nothing is sent.
 absl::StatusOr<std::string> LocalHostToward(const Address& peer);
 
-// Where this host reaches a server that listens on `address`, which may be a wildcard.
-Address Reachable(Address address);
+// Where to reach a server on `host` that listens on `address`, which may be a wildcard.
+Address Reachable(Address address, const std::string& host = "127.0.0.1");
 
 }  // namespace shoal
 

@@ -20,10 +20,10 @@ std::string Printable(absl::string_view text) {
   return printable;
 }
 
-void Logger::Write(absl::string_view level, absl::string_view message) const {
+void Logger::Write(LogLevel level, absl::string_view message) const {
   const std::string line =
       absl::StrCat(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ ", absl::Now(), absl::UTCTimeZone()),
-                   level, " [", Printable(process_), "] ", Printable(message), "\n");
+                   LogLevelName(level), " [", Printable(process_), "] ", Printable(message), "\n");
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 

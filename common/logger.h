@@ -10,6 +10,10 @@ namespace shoal {
 
 enum class LogLevel { kInfo, kWarning, kError };
 
+inline const char* LogLevelName(LogLevel level) {
+  return level == LogLevel::kInfo ? "info" : level == LogLevel::kWarning ? "warning" : "error";
+}
+
 // Writes whole lines to stderr. Thread-safe, and cheap to copy.
 class Logger {
  public:
@@ -17,15 +21,15 @@ class Logger {
 
   template <typename... Parts>
   void Info(const Parts&... parts) const {
-    if (least_ <= LogLevel::kInfo) Write("info", absl::StrCat(parts...));
+    if (least_ <= LogLevel::kInfo) Write(LogLevel::kInfo, absl::StrCat(parts...));
   }
   template <typename... Parts>
   void Warning(const Parts&... parts) const {
-    if (least_ <= LogLevel::kWarning) Write("warning", absl::StrCat(parts...));
+    if (least_ <= LogLevel::kWarning) Write(LogLevel::kWarning, absl::StrCat(parts...));
   }
 
  private:
-  void Write(absl::string_view level, absl::string_view message) const;
+  void Write(LogLevel level, absl::string_view message) const;
 
   std::string process_;
   LogLevel least_;

@@ -125,6 +125,14 @@ struct ModelSpec {
   std::vector<LayerSpec> layers;
   TensorRef output_norm;
   TensorRef output;  // Equals `embedding` if they are tied.
+
+  // Null if the model is dense.
+  const MoeSpec* first_moe() const {
+    for (const LayerSpec& layer : layers) {
+      if (layer.moe() != nullptr) return layer.moe();
+    }
+    return nullptr;
+  }
 };
 
 }  // namespace shoal

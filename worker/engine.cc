@@ -158,7 +158,9 @@ absl::Status Engine::TakeRole(const PlanView& view, cluster::PlanProgress& progr
 
 absl::StatusOr<Peer> Engine::Dial(const PlanView& view, const cluster::Assignment& to,
                                   cluster::PlanProgress& progress) {
-  DialRequest request{to.address(), options_.incarnation, to.incarnation(), plan_.epoch()};
+  SHOAL_ASSIGN_OR_RETURN(const Address address, ParseAddress(to.address()));
+  DialRequest request{Reachable(address, options_.coordinator_host).ToString(),
+                      options_.incarnation, to.incarnation(), plan_.epoch()};
   if (!plan_.grpc_links_only() && to.host() == view.self->host()) {
     // A full step's rows fit, so the peer can start while this worker goes on computing.
     request.ring_bytes = view.shape.step_rows * sizeof(float) * spec_->width + kDescriptionRoom;
@@ -166,7 +168,7 @@ absl::StatusOr<Peer> Engine::Dial(const PlanView& view, const cluster::Assignmen
   absl::StatusOr<std::unique_ptr<Link>> link = DialLink(request, bell_);
   if (!link.ok()) {
     return WithContext(link.status(), absl::StrCat("cannot link from ", view.self->address(),
-                                                   " to ", to.name(), " at ", to.address()));
+                                                   " to ", to.name(), " at ", request.address));
   }
   (*progress.mutable_link_kinds())[to.name()] = (*link)->kind();
   return Peer(to.name(), {plan_.epoch(), options_.incarnation, to.incarnation()}, *std::move(link));

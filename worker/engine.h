@@ -23,6 +23,7 @@ class Engine {
  public:
   struct Options {
     uint64_t incarnation = 0;
+    std::string coordinator_host;
     std::string model_path;                            // If empty, the plan's.
     std::function<void(cluster::WorkerMessage)> send;  // To the coordinator. Must not block.
   };

@@ -30,9 +30,9 @@ class Worker {
         log_(log),
         stop_(stop),
         incarnation_(RandomId()),
-        engine_(
-            {incarnation_, options.model_path, [this](auto message) { Send(std::move(message)); }},
-            device, bell, log) {
+        engine_({incarnation_, options.coordinator.host, options.model_path,
+                 [this](auto message) { Send(std::move(message)); }},
+                device, bell, log) {
     join_.set_protocol(cluster::PROTOCOL_VERSION);
     join_.set_name(options.name);
     join_.set_incarnation(incarnation_);
@@ -73,10 +73,9 @@ class Worker {
   // The route to the coordinator may not exist until the coordinator does.
   absl::Status ListenOnce() {
     if (listener_) return absl::OkStatus();
+    SHOAL_ASSIGN_OR_RETURN(const std::string own_host, LocalHostToward(options_.coordinator));
     Address address = options_.advertise;
-    if (address.host.empty()) {
-      SHOAL_ASSIGN_OR_RETURN(address.host, LocalHostToward(options_.coordinator));
-    }
+    if (address.host.empty()) address.host = own_host;
     auto listener = LinkListener::Start(address, incarnation_, bell_, [this](AcceptedLink link) {
       engine_.Offer(std::move(link));
     });
@@ -85,7 +84,9 @@ class Worker {
           absl::StrCat("--advertise: ", listener.status().message()));
     }
     listener_ = *std::move(listener);
-    join_.set_address(listener_->address().ToString());
+    address = listener_->address();
+    const bool beside_coordinator = own_host.starts_with("127.") || own_host == "::1";
+    join_.set_address((beside_coordinator ? address : Reachable(address, own_host)).ToString());
     return absl::OkStatus();
   }
 

@@ -1,0 +1,24 @@
+add_executable(shoal
+  bench.cc
+  conversation.cc
+  coordinator.cc
+  devices.cc
+  flags.cc
+  generate.cc
+  hosting.cc
+  json_output.cc
+  local_workers.cc
+  main.cc
+  progress_bar.cc
+  report.cc
+  run.cc
+  serve.cc
+  standard_input.cc
+  status.cc
+  tokenize.cc
+  worker.cc)
+# Nothing here is hot, and its libraries are slow to optimize.
+target_compile_options(shoal PRIVATE -O1)
+set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")
+set_target_properties(shoal PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(shoal PRIVATE shoal_client shoal_coordinator shoal_worker CLI11::CLI11 PkgConfig::HWLOC)

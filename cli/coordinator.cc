@@ -1,0 +1,30 @@
+#include "cli/hosting.h"
+#include "cli/stop_signal.h"
+#include "common/status_macros.h"
+
+namespace shoal {
+namespace {
+
+class CoordinatorCommand final : public Command {
+ public:
+  void Declare(Flags& flags) override { flags_.Declare(flags, /*with_local_workers=*/false); }
+
+  absl::Status Run() override {
+    SHOAL_ASSIGN_OR_RETURN(ServedModel model, flags_.OpenModel());
+    const StopSignal stop;
+    SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
+                           Server::Start(std::move(model), flags_.grpc, flags_.http,
+                                         Logger("coordinator", flags_.log_level)));
+    stop.received().WaitForNotification();
+    return absl::OkStatus();
+  }
+
+ private:
+  HostingFlags flags_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeCoordinatorCommand() { return std::make_unique<CoordinatorCommand>(); }
+
+}  // namespace shoal

@@ -1,0 +1,109 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "absl/strings/numbers.h"
+#include "cli/command.h"
+#include "common/status_macros.h"
+
+namespace shoal {
+namespace {
+
+// The parser reports errors by exception, and main() turns them into a message.
+void ParseOrThrow(const char* name, const Flags::Parse& parse, const std::string& text) {
+  if (const absl::Status status = parse(text); !status.ok()) {
+    throw CLI::ValidationError(name, std::string(status.message()));
+  }
+}
+
+template <typename Target>
+Flags::Parse IntegerParser(Target& target, int least) {
+  return [&target, least](const std::string& text) {
+    int number = 0;
+    if (!absl::SimpleAtoi(text, &number) || number < least) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("'", text, "' is not a whole number of at least ", least));
+    }
+    target = number;
+    return absl::OkStatus();
+  };
+}
+
+template <typename Target>
+Flags::Parse TextParser(Target& target) {
+  return [&target](const std::string& text) {
+    target = text;
+    return absl::OkStatus();
+  };
+}
+
+}  // namespace
+
+void Flags::Required(const char* name, std::string& value, const char* help) {
+  app_.add_option(name, value, help)->required()->type_name("");
+}
+
+void Flags::Switch(const char* name, bool& value, const char* help) {
+  app_.add_flag(name, value, help);
+}
+
+void Flags::Repeated(const char* name, const char* type, const Parse& parse, const char* help) {
+  const auto each = [name, parse](const CLI::results_t& texts) {
+    for (const std::string& text : texts) ParseOrThrow(name, parse, text);
+    return true;
+  };
+  app_.add_option(name, CLI::callback_t(each), help)->take_all()->type_name(type);
+}
+
+void Flags::Custom(const char* name, const std::string& type, const std::string& shown_default,
+                   const Parse& parse, const char* help) {
+  const auto last = [name, parse](const CLI::results_t& texts) {
+    ParseOrThrow(name, parse, texts.back());
+    return true;
+  };
+  CLI::Option* option = app_.add_option(name, CLI::callback_t(last), help);
+  option->type_name(type)->default_str(shown_default);
+  if (option->nonpositional()) option->take_last();
+}
+
+void Flags::Add(const char* name, const char* type, std::string& value, const char* help) {
+  Custom(name, type, value, TextParser(value), help);
+}
+
+void Flags::Add(const char* name, const char* type, std::optional<std::string>& value,
+                const char* help) {
+  Custom(name, type, "", TextParser(value), help);
+}
+
+void Flags::Add(const char* name, Address& value, const char* help) {
+  const auto parse = [&value](const std::string& text) -> absl::Status {
+    SHOAL_ASSIGN_OR_RETURN(value, ParseAddress(text));
+    return absl::OkStatus();
+  };
+  Custom(name, "HOST:PORT", value.ToString(), parse, help);
+}
+
+void Flags::Add(const char* name, int& value, int least, const char* help) {
+  Custom(name, "N", absl::StrCat(value), IntegerParser(value, least), help);
+}
+
+void Flags::Add(const char* name, std::optional<int>& value, int least, const char* help) {
+  Custom(name, "N", "", IntegerParser(value, least), help);
+}
+
+void Flags::Add(const char* name, std::optional<float>& value, const char* help) {
+  const auto parse = [&value](const std::string& text) {
+    return absl::SimpleAtof(text, &value.emplace())
+               ? absl::OkStatus()
+               : absl::InvalidArgumentError("'" + text + "' is not a number");
+  };
+  Custom(name, "X", "", parse, help);
+}
+
+void Flags::Add(const char* name, LogLevel& value) {
+  Choice(name, value,
+         {{"info", LogLevel::kInfo}, {"warning", LogLevel::kWarning}, {"error", LogLevel::kError}},
+         "The least that is logged, to stderr");
+}
+
+}  // namespace shoal

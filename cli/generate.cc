@@ -1,0 +1,33 @@
+#include "cli/conversation.h"
+#include "common/status_macros.h"
+
+namespace shoal {
+namespace {
+
+class GenerateCommand final : public Command {
+ public:
+  void Declare(Flags& flags) override {
+    flags.Add("PROMPT", "", positional_, "The same as --prompt");
+    flags.Add("--server", server_, "The cluster's gRPC address");
+    conversation_.Declare(flags);
+  }
+
+  absl::Status Run() override {
+    std::optional<std::string>& prompt = conversation_.prompt();
+    if (positional_ && prompt) return absl::InvalidArgumentError("the prompt was given twice");
+    if (positional_) prompt = positional_;
+    SHOAL_RETURN_IF_ERROR(conversation_.ReadPrompt());
+    return conversation_.Ask(Client(server_.ToString()), *prompt);
+  }
+
+ private:
+  std::optional<std::string> positional_;
+  Address server_ = DefaultServer();
+  Conversation conversation_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeGenerateCommand() { return std::make_unique<GenerateCommand>(); }
+
+}  // namespace shoal

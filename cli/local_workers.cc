@@ -1,0 +1,56 @@
+#include "cli/local_workers.h"
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+
+#include "cli/devices.h"
+#include "common/host.h"
+#include "common/status_macros.h"
+
+namespace shoal {
+
+absl::StatusOr<LocalWorkers> LocalWorkers::Start(const Options& options) {
+  std::error_code error;
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) return absl::InternalError("cannot find this program: " + error.message());
+  const std::vector<std::string> devices = LocalDevices();
+  const int count = options.count.value_or(devices.size());
+  const int threads = options.threads.value_or(std::max(1, UsableCpus() / count));
+  const uint64_t memory = options.memory_bytes.value_or(AvailableMemory() / count);
+
+  LocalWorkers workers;
+  for (int i = 0; i < count; ++i) {
+    workers.names_.push_back(absl::StrCat(options.name_prefix, i));
+    std::vector<std::string> command = {
+        self,        "worker",
+        "--name",    workers.names_.back(),
+        "--device",  count < devices.size() ? "cpu" : devices[i * devices.size() / count],
+        "--threads", absl::StrCat(threads),
+        "--memory",  absl::StrCat(memory)};
+    command.insert(command.end(), options.flags.begin(), options.flags.end());
+    SHOAL_ASSIGN_OR_RETURN(ChildProcess process, ChildProcess::Start(command, {}));
+    workers.processes_.push_back(std::move(process));
+  }
+  return workers;
+}
+
+LocalWorkers::~LocalWorkers() {
+  // All at once; each process's destructor then waits for it.
+  for (const ChildProcess& process : processes_) process.Signal(SIGTERM);
+}
+
+absl::Status LocalWorkers::CheckRunning() {
+  absl::Status status;
+  for (size_t i = 0; i < processes_.size(); ++i) {
+    const std::optional<int> code = processes_[i].Wait(absl::ZeroDuration());
+    if (!code) continue;
+    status.Update(absl::UnavailableError(
+        absl::StrCat("worker ", names_[i],
+                     *code == 128 + SIGKILL ? " was killed, perhaps for lack of memory"
+                                            : absl::StrCat(" exited with code ", *code))));
+  }
+  return status;
+}
+
+}  // namespace shoal

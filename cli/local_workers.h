@@ -1,0 +1,42 @@
+#ifndef SHOAL_CLI_LOCAL_WORKERS_H_
+#define SHOAL_CLI_LOCAL_WORKERS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/child_process.h"
+
+namespace shoal {
+
+// Worker processes that share this host. They end with this object, or with this process.
+class LocalWorkers {
+ public:
+  struct Options {
+    std::string name_prefix;               // A worker's name is this and its number.
+    std::optional<int> count;              // By default, one for each device.
+    std::optional<int> threads;            // Each. By default the CPUs are shared out.
+    std::optional<uint64_t> memory_bytes;  // Each. By default the free memory is shared out.
+    std::vector<std::string> flags;        // For every `shoal worker`.
+  };
+
+  static absl::StatusOr<LocalWorkers> Start(const Options& options);
+
+  LocalWorkers(LocalWorkers&&) = default;
+  ~LocalWorkers();
+
+  // Fails, naming it, if any worker has exited.
+  absl::Status CheckRunning();
+
+ private:
+  LocalWorkers() = default;
+
+  std::vector<std::string> names_;
+  std::vector<ChildProcess> processes_;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_CLI_LOCAL_WORKERS_H_

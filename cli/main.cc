@@ -1,0 +1,61 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <iostream>
+
+#include "absl/synchronization/mutex.h"
+#include "cli/command.h"
+#include "proto/transport.h"
+
+namespace shoal {
+namespace {
+
+int Fail(absl::string_view message, int exit_code) {
+  std::cerr << "shoal: " << Printable(message) << "\n";
+  return exit_code;
+}
+
+int Main(int argc, char** argv) {
+  SilenceGrpcLog();
+  // Debian's abseil is built with this debugging aid on, and it slows every lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+
+  CLI::App app("Serves one language model from many unequal devices.", "shoal");
+  app.set_version_flag("--version", "shoal " SHOAL_VERSION);
+  app.require_subcommand(0, 1);
+  std::map<const CLI::App*, std::unique_ptr<Command>> commands;
+  const auto add = [&](const char* name, std::unique_ptr<Command> command, const char* help) {
+    CLI::App* subcommand = app.add_subcommand(name, help);
+    Flags flags(*subcommand);
+    command->Declare(flags);
+    commands[subcommand] = std::move(command);
+  };
+  add("run", MakeRunCommand(), "Start a local cluster, answer or chat, and stop it");
+  add("serve", MakeServeCommand(), "Run a coordinator, and a worker for each local device");
+  add("coordinator", MakeCoordinatorCommand(), "Run a coordinator alone");
+  add("worker", MakeWorkerCommand(), "Join a coordinator and work for it");
+  add("generate", MakeGenerateCommand(), "Ask a running cluster");
+  add("status", MakeStatusCommand(), "Show who holds what in a running cluster");
+  add("bench", MakeBenchCommand(), "Measure a running cluster's prefill and decode");
+  add("tokenize", MakeTokenizeCommand(), "Print the token ids of standard input");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::Error& error) {
+    return Fail(absl::StrCat(error.what(), " (see --help)"), 2);
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return 2;
+  }
+  const absl::Status status = commands[app.get_subcommands()[0]]->Run();
+  if (!status.ok()) return Fail(status.message(), 1);
+  return std::cout.flush() ? 0 : Fail("cannot write to standard output", 1);
+}
+
+}  // namespace
+}  // namespace shoal
+
+int main(int argc, char** argv) { return shoal::Main(argc, argv); }

@@ -1,0 +1,52 @@
+#include "cli/progress_bar.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "common/logger.h"
+#include "common/size.h"
+#include "model/locate.h"
+
+namespace shoal {
+namespace {
+
+constexpr int kBarWidth = 20;
+constexpr size_t kLabelWidth = 28;
+constexpr char kClearLine[] = "\r\x1b[K";
+
+}  // namespace
+
+ProgressBar::ProgressBar()
+    : terminal_(isatty(STDERR_FILENO) != 0), next_(absl::Now() + absl::Milliseconds(500)) {}
+
+ProgressBar::~ProgressBar() {
+  if (terminal_ && drawn_) std::cerr << kClearLine;
+}
+
+void ProgressBar::Show(const std::string& label, uint64_t done, uint64_t total) {
+  if (total == 0 || absl::Now() < next_) return;
+  next_ = absl::Now() + (terminal_ ? absl::Milliseconds(100) : absl::Seconds(5));
+  drawn_ = true;
+  const double share = std::min(1.0, static_cast<double>(done) / total);
+  // A line that wraps cannot be redrawn. The end of a file's name is the part that differs.
+  const bool cut = terminal_ && label.size() > kLabelWidth;
+  std::cerr << absl::StrFormat(
+      "%s%s [%-*s] %3.0f%% of %s%s", terminal_ ? kClearLine : "",
+      Printable(cut ? "..." + label.substr(label.size() - kLabelWidth + 3) : label), kBarWidth,
+      std::string(static_cast<size_t>(share * kBarWidth), '#'), 100 * share, FormatSize(total),
+      terminal_ ? "" : "\n");
+}
+
+absl::StatusOr<std::string> FetchModel(const std::string& name) {
+  ProgressBar bar;
+  return LocateModel(name, [&](const std::string& file, uint64_t done, uint64_t total) {
+    bar.Show(file, done, total);
+    return true;
+  });
+}
+
+}  // namespace shoal

@@ -1,0 +1,32 @@
+#ifndef SHOAL_CLI_PROGRESS_BAR_H_
+#define SHOAL_CLI_PROGRESS_BAR_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace shoal {
+
+// Shows bytes done on stderr: a redrawn bar on a terminal, and a line now and then in a log. Work
+// that is over in a moment shows nothing.
+class ProgressBar {
+ public:
+  ProgressBar();
+  ~ProgressBar();
+
+  void Show(const std::string& label, uint64_t done, uint64_t total);
+
+ private:
+  bool terminal_;
+  bool drawn_ = false;
+  absl::Time next_;
+};
+
+// LocateModel, with a bar for a download.
+absl::StatusOr<std::string> FetchModel(const std::string& name);
+
+}  // namespace shoal
+
+#endif  // SHOAL_CLI_PROGRESS_BAR_H_

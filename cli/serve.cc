@@ -1,0 +1,34 @@
+#include <iostream>
+
+#include "cli/hosting.h"
+#include "cli/report.h"
+#include "cli/stop_signal.h"
+#include "common/status_macros.h"
+
+namespace shoal {
+namespace {
+
+class ServeCommand final : public Command {
+ public:
+  void Declare(Flags& flags) override { flags_.Declare(flags, /*with_local_workers=*/true); }
+
+  absl::Status Run() override {
+    SHOAL_ASSIGN_OR_RETURN(ServedModel model, flags_.OpenModel());
+    const StopSignal stop;
+    const auto cluster = LocalCluster::Start(std::move(model), flags_, stop.received());
+    if (!cluster.ok())
+      return absl::IsCancelled(cluster.status()) ? absl::OkStatus() : cluster.status();
+    SHOAL_RETURN_IF_ERROR(PrintCluster(Client((*cluster)->address().ToString()), std::cerr));
+    while (!stop.received().WaitForNotificationWithTimeout(absl::Seconds(1))) (*cluster)->Reap();
+    return absl::OkStatus();
+  }
+
+ private:
+  HostingFlags flags_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeServeCommand() { return std::make_unique<ServeCommand>(); }
+
+}  // namespace shoal

@@ -1,0 +1,113 @@
+#include "worker/worker.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "cli/command.h"
+#include "cli/devices.h"
+#include "cli/local_workers.h"
+#include "cli/progress_bar.h"
+#include "cli/stop_signal.h"
+#include "common/host.h"
+#include "common/size.h"
+#include "common/status_macros.h"
+#include "common/utf8.h"
+
+namespace shoal {
+namespace {
+
+class WorkerCommand final : public Command {
+ public:
+  void Declare(Flags& flags) override {
+    const auto memory = [this](const std::string& text) -> absl::Status {
+      SHOAL_ASSIGN_OR_RETURN(memory_, ParseSize(text));
+      return absl::OkStatus();
+    };
+    flags.Add("--join", join_, "The coordinator's gRPC address");
+    flags.Add("--advertise", "HOST[:PORT]", advertise_,
+              "Where other workers reach this one (default: its address toward the coordinator)");
+    flags.Add("--device", "all|cpu|cpu:NODE|cuda:N", device_,
+              "all supervises a worker for each device");
+    flags.Add("--name", "TEXT", name_,
+              "Unique in the cluster (default: the host's name and the pid)");
+    flags.Custom("--memory", "SIZE", "", memory,
+                 "The most that a plan may use (default: what is free)");
+    flags.Add("--threads", threads_, 1,
+              "Default: the CPUs that affinity and the cgroup quota allow");
+    flags.Add("--model", "MODEL", model_, "This host's copy (default: the coordinator's path)");
+    flags.Add("--kernels", "NAME", kernels_,
+              "A kernel set (default: the fastest that this CPU has)");
+    flags.Add("--join-timeout", join_seconds_, 1, "Seconds to wait for the coordinator");
+    flags.Add("--log-level", log_level_);
+  }
+
+  absl::Status Run() override {
+    if (name_.empty()) name_ = absl::StrCat(HostName(), "-", getpid());
+    if (!IsValidUtf8(name_)) return absl::InvalidArgumentError("--name is not valid UTF-8");
+    if (!model_.empty()) {
+      SHOAL_ASSIGN_OR_RETURN(model_, FetchModel(model_));
+    }
+    if (device_ != "all") return Work(device_);
+    const std::vector<std::string> devices = LocalDevices();
+    return devices.size() == 1 ? Work(devices[0]) : Supervise();
+  }
+
+ private:
+  absl::Status Work(const std::string& device) {
+    SHOAL_ASSIGN_OR_RETURN(const std::string opened, EnterDevice(device));
+    const absl::StatusOr<Address> with_port = ParseAddress(advertise_);
+    const WorkerOptions options{.coordinator = join_,
+                                .name = name_,
+                                .advertise = with_port.value_or(Address{advertise_}),
+                                .device = {opened, threads_.value_or(UsableCpus()), kernels_},
+                                .device_label = device,
+                                .memory_bytes = memory_.value_or(AvailableMemory()),
+                                .model_path = model_,
+                                .join_timeout = absl::Seconds(join_seconds_)};
+    const StopSignal stop;
+    return WithContext(RunWorker(options, Logger(name_, log_level_), stop.received()),
+                       "worker " + name_);
+  }
+
+  absl::Status Supervise() {
+    if (ParseAddress(advertise_).ok()) {
+      return absl::InvalidArgumentError(
+          "several workers cannot share --advertise's port; give a host alone");
+    }
+    LocalWorkers::Options options{
+        .name_prefix = name_ + "-cpu",
+        .threads = threads_,
+        .memory_bytes = memory_,
+        .flags = {"--join", join_.ToString(), "--join-timeout", absl::StrCat(join_seconds_),
+                  "--log-level", LogLevelName(log_level_)}};
+    for (const auto& [flag, value] :
+         {std::pair("--advertise", advertise_), {"--model", model_}, {"--kernels", kernels_}}) {
+      if (!value.empty()) options.flags.insert(options.flags.end(), {flag, value});
+    }
+    const StopSignal stop;
+    SHOAL_ASSIGN_OR_RETURN(LocalWorkers workers, LocalWorkers::Start(options));
+    // Whatever restarts this process restarts them all.
+    while (!stop.received().WaitForNotificationWithTimeout(absl::Seconds(1))) {
+      SHOAL_RETURN_IF_ERROR(workers.CheckRunning());
+    }
+    return absl::OkStatus();
+  }
+
+  Address join_ = DefaultServer();
+  std::string advertise_;
+  std::string device_ = "all";
+  std::string name_;
+  std::optional<uint64_t> memory_;
+  std::optional<int> threads_;
+  std::string model_;
+  std::string kernels_;
+  int join_seconds_ = 600;
+  LogLevel log_level_ = LogLevel::kInfo;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeWorkerCommand() { return std::make_unique<WorkerCommand>(); }
+
+}  // namespace shoal

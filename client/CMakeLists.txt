@@ -1,0 +1,2 @@
+add_library(shoal_client STATIC client.cc)
+target_link_libraries(shoal_client PUBLIC shoal_proto)

@@ -1,0 +1,20 @@
+add_library(shoal_coordinator STATIC
+  coordinator.cc
+  deployment.cc
+  http_server.cc
+  inference_service.cc
+  membership_service.cc
+  metrics.cc
+  output_text.cc
+  page_pool.cc
+  planner.cc
+  reply.cc
+  request_check.cc
+  roster.cc
+  scheduler.cc
+  sequence.cc
+  served_model.cc
+  server.cc)
+target_link_libraries(shoal_coordinator
+  PUBLIC shoal_proto shoal_model shoal_text
+  PRIVATE Boost::headers PkgConfig::PROMETHEUS ${GRPC_REFLECTION})

@@ -1,0 +1,80 @@
+#ifndef SHOAL_COORDINATOR_COORDINATOR_H_
+#define SHOAL_COORDINATOR_COORDINATOR_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/synchronization/mutex.h"
+#include "common/logger.h"
+#include "coordinator/deployment.h"
+#include "coordinator/roster.h"
+#include "coordinator/scheduler.h"
+
+namespace shoal {
+
+// Keeps a plan running on the workers, and feeds it the scheduler's steps. It has no thread of its
+// own: whoever brings news also sends what follows from it. Thread-safe, and no call blocks.
+class Coordinator {
+ public:
+  // `on_readiness` is called under the lock whenever readiness changes.
+  Coordinator(const ServedModel& model, const Logger& log, std::function<void(bool)> on_readiness);
+
+  // The line must stay valid until Leave(). A worker that is refused is told why.
+  void Join(const cluster::Join& join, WorkerLine& line);
+  void Hear(WorkerLine& line, const cluster::WorkerMessage& message);
+  void Leave(WorkerLine& line);
+
+  // Returns a ticket for Cancel().
+  absl::StatusOr<uint64_t> Submit(Request request);
+  void Cancel(uint64_t ticket);
+
+  // Enforces the deadlines. Call it a few times a second.
+  void Tick(absl::Time now);
+  // Ends every request as retryable, and takes no more.
+  void Stop();
+
+  v1::ClusterStatus Status() const;
+  std::string fingerprint() const;
+  // Why the cluster cannot serve on the workers that it has. OK while it can or may yet.
+  absl::Status failure() const;
+
+ private:
+  enum class Phase { kWaiting, kLoading, kServing, kRecovering, kStopped };
+
+  void Enter(Phase phase, std::string detail) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Replan() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void SendPlan(const Member& member) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Lose(const Member& member, const std::string& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Recover(const std::string& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void OnProgress(Member& member, const cluster::PlanProgress& progress)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void OnResult(const cluster::StepResult& result) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void SendSteps() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool Planned() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return phase_ == Phase::kLoading || phase_ == Phase::kServing;
+  }
+  std::string StillLoading() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+
+  const ServedModel& model_;
+  const Logger& log_;
+  const std::function<void(bool)> on_readiness_;
+
+  mutable absl::Mutex mutex_;
+  Roster roster_ ABSL_GUARDED_BY(mutex_);
+  Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
+  Phase phase_ ABSL_GUARDED_BY(mutex_) = Phase::kWaiting;
+  std::string detail_ ABSL_GUARDED_BY(mutex_);
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  uint64_t epoch_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<Deployment> deployment_ ABSL_GUARDED_BY(mutex_);  // The latest.
+  int full_strength_ ABSL_GUARDED_BY(mutex_) = 0;  // The most workers that a plan has used.
+  std::string fingerprint_ ABSL_GUARDED_BY(mutex_);
+  absl::Time last_progress_ ABSL_GUARDED_BY(mutex_);  // A new phase, a load's progress or a result.
+  int faults_in_a_row_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_COORDINATOR_COORDINATOR_H_

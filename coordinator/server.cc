@@ -1,0 +1,103 @@
+#include "coordinator/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/service_type.h>
+
+#include "absl/time/clock.h"
+#include "common/status_macros.h"
+#include "common/watchdog.h"
+#include "coordinator/http_server.h"
+#include "coordinator/inference_service.h"
+#include "coordinator/membership_service.h"
+#include "proto/transport.h"
+
+namespace shoal {
+namespace {
+
+constexpr absl::Duration kTickPeriod = absl::Milliseconds(250);
+// Long enough for open streams to send their last status.
+constexpr std::chrono::milliseconds kShutdownGrace(200);
+
+class RunningServer final : public Server {
+ public:
+  RunningServer(ServedModel model, Address grpc, Logger log)
+      : model_(std::move(model)),
+        grpc_address_(std::move(grpc)),
+        log_(std::move(log)),
+        coordinator_(model_, log_, [this](bool ready) { SetHealth(ready); }),
+        membership_(MakeMembershipService(coordinator_)),
+        inference_(MakeInferenceService(model_, coordinator_, metrics_, log_)),
+        ticker_(kTickPeriod, [this] { coordinator_.Tick(absl::Now()); }) {}
+
+  ~RunningServer() override {
+    coordinator_.Stop();
+    if (grpc_) grpc_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+  }
+
+  Coordinator& coordinator() override { return coordinator_; }
+  const Address& grpc_address() const override { return grpc_address_; }
+
+  absl::Status Serve(const Address& http) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.RegisterService(membership_.get()).RegisterService(inference_.get());
+    {
+      absl::MutexLock lock(&health_mutex_);
+      SHOAL_ASSIGN_OR_RETURN(grpc_, Listen(builder, grpc_address_));
+      health_ = grpc_->GetHealthCheckService();
+      health_->SetServingStatus("shoal.v1.Inference", false);
+      health_->SetServingStatus(false);
+    }
+    SHOAL_ASSIGN_OR_RETURN(http_, HttpServer::Start(http, Routes()));
+    log_.Info("listening for gRPC on ", grpc_address_.ToString(), " and HTTP on ",
+              http_->address().ToString());
+    return absl::OkStatus();
+  }
+
+ private:
+  HttpServer::Routes Routes() {
+    const auto live = [] { return HttpResponse{200, "ok\n"}; };
+    const auto ready = [this] {
+      const v1::ClusterStatus status = coordinator_.Status();
+      return status.ready() ? HttpResponse{200, "ok\n"} : HttpResponse{503, status.detail() + "\n"};
+    };
+    const auto metrics = [this] {
+      return HttpResponse{200, metrics_.Scrape(coordinator_.Status()),
+                          "text/plain; version=0.0.4; charset=utf-8"};
+    };
+    return {{"/livez", live}, {"/readyz", ready}, {"/metrics", metrics}};
+  }
+
+  void SetHealth(bool ready) {
+    absl::MutexLock lock(&health_mutex_);
+    health_->SetServingStatus(ready);
+  }
+
+  const ServedModel model_;
+  Address grpc_address_;
+  const Logger log_;
+  // Held while the server starts: a worker that was waiting can be ready before that returns.
+  absl::Mutex health_mutex_;
+  grpc::HealthCheckServiceInterface* health_ ABSL_GUARDED_BY(health_mutex_) = nullptr;
+  Metrics metrics_;
+  Coordinator coordinator_;
+  std::unique_ptr<grpc::Service> membership_;
+  std::unique_ptr<grpc::Service> inference_;
+  std::unique_ptr<grpc::Server> grpc_;
+  std::unique_ptr<HttpServer> http_;
+  Watchdog ticker_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServedModel model, const Address& grpc,
+                                                      const Address& http, const Logger& log) {
+  auto server = std::make_unique<RunningServer>(std::move(model), grpc, log);
+  SHOAL_RETURN_IF_ERROR(server->Serve(http));
+  return server;
+}
+
+}  // namespace shoal

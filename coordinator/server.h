@@ -1,0 +1,27 @@
+#ifndef SHOAL_COORDINATOR_SERVER_H_
+#define SHOAL_COORDINATOR_SERVER_H_
+
+#include <memory>
+
+#include "common/address.h"
+#include "common/logger.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/served_model.h"
+
+namespace shoal {
+
+// A coordinator behind its gRPC and HTTP ports. Destroying it ends open streams as retryable.
+class Server {
+ public:
+  static absl::StatusOr<std::unique_ptr<Server>> Start(ServedModel model, const Address& grpc,
+                                                       const Address& http, const Logger& log);
+
+  virtual ~Server() = default;
+  virtual Coordinator& coordinator() = 0;
+  // With the port that was chosen, if it was 0.
+  virtual const Address& grpc_address() const = 0;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_COORDINATOR_SERVER_H_
