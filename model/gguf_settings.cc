@@ -128,7 +128,8 @@ void ReadExperts(SettingReader& in, const Family& family, bool biased, Settings&
   rule.score = sigmoid ? RoutingRule::Score::kSigmoid : RoutingRule::Score::kSoftmax;
   rule.group_score =
       sigmoid ? RoutingRule::GroupScore::kSumOfBestTwo : RoutingRule::GroupScore::kBest;
-  rule.normalize = in.Flag("expert_weights_norm", !like_deepseek);
+  // Ollama's converter has a key of its own.
+  rule.normalize = in.Flag("expert_weights_norm", in.Flag("norm_top_k_prob", !like_deepseek));
   if (const double scale = in.PositiveOrZero("expert_weights_scale"); scale != 0)
     rule.scale = scale;
   rule.groups = std::max(in.Count("expert_group_count", kSmallCount.OrZero(), 1), 1);

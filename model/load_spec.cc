@@ -174,7 +174,7 @@ LayerSpec FindLayer(TensorFinder& find, const Settings& s, const LayerSettings& 
 // GGUF has no keys for Llama 3's scaling, but a tensor that divides each frequency.
 absl::Status DivideFrequencies(const TensorRef& tensor, ModelSpec& spec) {
   const std::string& path = spec.files[tensor.file];
-  const absl::Status invalid =
+  absl::Status invalid =
       absl::InvalidArgumentError(absl::StrCat(path, ": tensor '", names::kRopeDivisors.gguf,
                                               "' should hold F32 factors of about 1 or more"));
   if (tensor.file_type != DType::kF32) return invalid;

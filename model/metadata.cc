@@ -31,7 +31,7 @@ absl::StatusOr<std::span<const T>> Array(const Metadata::Value* value, absl::str
 }  // namespace
 
 bool Metadata::Add(std::string key, Value value) {
-  return entries_.try_emplace(std::move(key), std::move(value)).second;
+  return entries_.emplace(std::move(key), std::move(value)).second;
 }
 
 const Metadata::Value* Metadata::Find(absl::string_view key) const {

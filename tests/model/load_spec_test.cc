@@ -187,6 +187,15 @@ TEST_F(LoadSpecTest, BiasedRouterIsSigmoidUnlessTheFileSaysOtherwise) {
   }
 }
 
+TEST_F(LoadSpecTest, ReadsOllamasKeyForNormalizedRouting) {
+  for (const bool normalize : {false, true}) {
+    ASSERT_OK_AND_ASSIGN(
+        const ModelSpec spec,
+        LoadSpec(Open("qwen3moe.gguf", {{"qwen3moe.norm_top_k_prob", normalize}})));
+    EXPECT_EQ(spec.layers[0].moe()->routing.normalize, normalize);
+  }
+}
+
 TEST_F(LoadSpecTest, DigestFollowsSettingsAndNameIsPrintable) {
   ASSERT_OK_AND_ASSIGN(const ModelSpec spec, LoadSpec(Open("llama.gguf")));
   ASSERT_OK_AND_ASSIGN(const ModelSpec rebased,
