@@ -54,7 +54,10 @@ class Scenario {
     const int total = c_.sequences * c_.rows;
     const Guarded<float> out(total * c_.heads * c_.shape.value_dim);
     std::vector<SequenceSpan> spans = Spans(0, keys().rows, 0);
-    device.StoreKv(keys(), c_.shape.values_in_keys ? View{} : values(), Batch(spans), cache);
+    {
+      const NoAllocations none;
+      device.StoreKv(keys(), c_.shape.values_in_keys ? View{} : values(), Batch(spans), cache);
+    }
     for (int first = 0; first < total; first += chunk) {
       const int count = std::min(chunk, total - first);
       spans = Spans(first, count, c_.cached);

@@ -188,7 +188,10 @@ TEST_F(ProductsTest, EmbedDecodesRows) {
       const Matrix packed = {table.type, table.rows, table.cols, memory.data()};
       LoadInPieces(device, packed, table.weights);
       const Guarded<float> out(4 * table.cols);
-      device.Embed(packed, tokens.span(), 12, out.view(4, 1, table.cols));
+      {
+        const NoAllocations none;
+        device.Embed(packed, tokens.span(), 12, out.view(4, 1, table.cols));
+      }
       return out.values();
     });
     const std::vector<float> all = Decoded(table.type, table.weights);
@@ -211,7 +214,10 @@ TEST_F(ProductsTest, QuantizedRowsAreTheSameBytes) {
     std::vector<std::byte> expected;
     for (const auto& device : devices_) {
       const Guarded<std::byte> out(70 * ActivationRowBytes(format, 512));
-      device->Quantize(x.view(70, 1, 512), format, out.span());
+      {
+        const NoAllocations none;
+        device->Quantize(x.view(70, 1, 512), format, out.span());
+      }
       if (expected.empty()) expected = out.values();
       EXPECT_TRUE(out.values() == expected) << device->info().kernels;
     }

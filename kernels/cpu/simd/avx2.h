@@ -18,7 +18,6 @@ inline constexpr int kMostStreamedTokens = 4;
 inline constexpr int kStreamedParts = 8;
 
 using Floats = float __attribute__((vector_size(32)));
-using Ints = int32_t __attribute__((vector_size(32)));
 using Words = uint32_t __attribute__((vector_size(32)));
 
 SHOAL_INLINE __m256i Raw(Words x) { return __builtin_bit_cast(__m256i, x); }
@@ -36,11 +35,14 @@ SHOAL_INLINE __m128i Shorts(Words x) { return _mm_packus_epi32(Low(x & 0xffff), 
 SHOAL_INLINE void Pin(Words& x) { asm volatile("" : "+x"(x)); }
 SHOAL_INLINE Floats Fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
-SHOAL_INLINE Floats LoadWhere(Ints mask, const float* at) {
-  return _mm256_maskload_ps(at, __builtin_bit_cast(__m256i, mask));
+// Not vmaskmovps: under QEMU it faults on the lanes that are masked off.
+SHOAL_INLINE Floats LoadFewer(const float* at, int count) {
+  float padded[kLanes] = {};
+  __builtin_memcpy(padded, at, count * sizeof(float));
+  return _mm256_loadu_ps(padded);
 }
-SHOAL_INLINE void StoreWhere(Ints mask, Floats x, float* at) {
-  _mm256_maskstore_ps(at, __builtin_bit_cast(__m256i, mask), x);
+SHOAL_INLINE void StoreFewer(Floats x, int count, float* at) {
+  __builtin_memcpy(at, &x, count * sizeof(float));
 }
 SHOAL_INLINE Words LoadBytes(const void* at) { return WordsOf(_mm256_cvtepu8_epi32(Load64(at))); }
 SHOAL_INLINE Words LoadSignedBytes(const void* at) {

@@ -23,7 +23,6 @@ inline constexpr int kMostStreamedTokens = 8;
 inline constexpr int kStreamedParts = 2;
 
 using Floats = float __attribute__((vector_size(64)));
-using Ints = int32_t __attribute__((vector_size(64)));
 using Words = uint32_t __attribute__((vector_size(64)));
 
 SHOAL_INLINE __m512i Raw(Words x) { return __builtin_bit_cast(__m512i, x); }
@@ -38,11 +37,11 @@ SHOAL_INLINE __m256i Load256(const void* at) {
 SHOAL_INLINE void Pin(Words& x) { asm volatile("" : "+v"(x)); }
 SHOAL_INLINE Floats Fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
-SHOAL_INLINE Floats LoadWhere(Ints mask, const float* at) {
-  return _mm512_maskz_loadu_ps(_mm512_movepi32_mask(__builtin_bit_cast(__m512i, mask)), at);
+SHOAL_INLINE Floats LoadFewer(const float* at, int count) {
+  return _mm512_maskz_loadu_ps((1U << count) - 1, at);
 }
-SHOAL_INLINE void StoreWhere(Ints mask, Floats x, float* at) {
-  _mm512_mask_storeu_ps(at, _mm512_movepi32_mask(__builtin_bit_cast(__m512i, mask)), x);
+SHOAL_INLINE void StoreFewer(Floats x, int count, float* at) {
+  _mm512_mask_storeu_ps(at, (1U << count) - 1, x);
 }
 SHOAL_INLINE Words LoadBytes(const void* at) { return WordsOf(_mm512_cvtepu8_epi32(Load128(at))); }
 SHOAL_INLINE Words LoadSignedBytes(const void* at) {

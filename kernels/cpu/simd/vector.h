@@ -11,12 +11,12 @@
 // must call no inline function from outside, unless SHOAL_INLINE: the linker keeps one copy of
 // each, and might give this one to a CPU that cannot run it. A test checks the objects for that.
 //
-// A set's layer defines Floats, Words and Ints: kLanes lanes, with the compiler's operators. And:
+// A set's layer defines Floats and Words: kLanes lanes, with the compiler's operators. And:
 //   kFloatTileTokens, kByteTileTokens   how many tokens by two vectors of sums fit the registers
 //   kMostStreamedTokens                 beyond this, it pays to unpack weights into memory
 //   kStreamedParts                      how far to unroll a block for one token
 //   Load*, Store*, FromHalves, Fma      a lane for each byte, short or half
-//   LoadWhere, StoreWhere               floats, touching only the lanes of a mask
+//   LoadFewer, StoreFewer               fewer than kLanes floats
 //   Pin(words)                          as for a pointer, below
 //   StoreRun(codes, at)                 stores 16 lanes as int8, and returns their sum
 //   LookUpShorts<size>(table, indexes)  replaces each short of two vectors with table[short]
@@ -35,6 +35,8 @@
 #define SHOAL_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace shoal::cpu::SHOAL_KERNEL_SET {
+
+using Ints = int32_t __attribute__((vector_size(sizeof(Words))));
 
 inline constexpr int kCacheLine = 64;
 inline constexpr int kStripeVectors = kStripes / kLanes;
@@ -95,11 +97,11 @@ SHOAL_INLINE Ints LaneNumbers() {
 
 // These touch only the first `count` lanes' memory. The other lanes load as zero.
 SHOAL_INLINE Floats LoadFirst(const float* at, int count) {
-  return count == kLanes ? Load<Floats>(at) : LoadWhere(LaneNumbers() < count, at);
+  return count == kLanes ? Load<Floats>(at) : LoadFewer(at, count);
 }
 
 SHOAL_INLINE void StoreFirst(Floats x, int count, float* at) {
-  count == kLanes ? Store(x, at) : StoreWhere(LaneNumbers() < count, x, at);
+  count == kLanes ? Store(x, at) : StoreFewer(x, count, at);
 }
 
 template <Floats kLoad(const void*)>
