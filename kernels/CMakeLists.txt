@@ -36,3 +36,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   shoal_add_kernel_set(avx2 -mavx2 -mfma -mf16c)
   shoal_add_kernel_set(avx512 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
 endif()
+
+if(SHOAL_SANITIZE)
+  # Instrumenting these unrolled loops takes minutes. The tests check their bounds with guard pages.
+  set_source_files_properties(cpu/simd/quantized_panels.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+endif()
