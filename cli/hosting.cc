@@ -9,6 +9,7 @@
 #include "cli/progress_bar.h"
 #include "common/file.h"
 #include "common/status_macros.h"
+#include "kernels/open_device.h"
 
 namespace shoal {
 namespace {
@@ -58,6 +59,8 @@ absl::StatusOr<ServedModel> HostingFlags::OpenModel() const {
   SHOAL_RETURN_IF_ERROR(WithContext(CheckCanListen(http), "--http"));
   if (!state_dir.empty())
     SHOAL_RETURN_IF_ERROR(WithContext(PrepareStateDir(state_dir), "--state-dir"));
+  // Once here, rather than by every local worker.
+  if (!kernels.empty()) SHOAL_RETURN_IF_ERROR(OpenDevice({.kernels = kernels}).status());
   ServingOptions options = serving;
   if (stages || expert_shards) options.split = {stages.value_or(1), expert_shards.value_or(1)};
   SHOAL_ASSIGN_OR_RETURN(options.model_path, FetchModel(model));

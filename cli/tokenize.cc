@@ -20,7 +20,8 @@ class TokenizeCommand final : public Command {
   absl::Status Run() override {
     SHOAL_ASSIGN_OR_RETURN(const std::string path, FetchModel(model_));
     SHOAL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(path));
-    SHOAL_ASSIGN_OR_RETURN(const TextCodec codec, TextCodec::Load(checkpoint, {}));
+    SHOAL_ASSIGN_OR_RETURN(const TextCodec codec,
+                           TextCodec::Load(checkpoint, {.without_chat = true}));
     SHOAL_ASSIGN_OR_RETURN(const std::string text, ReadStandardInput());
     SHOAL_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, codec.Encode(text, {}));
     std::cout << "[" << absl::StrJoin(ids, ", ") << "]\n";

@@ -42,6 +42,7 @@ absl::StatusOr<TextSpec> ReadSpec(const Checkpoint& checkpoint, const TextOption
     SHOAL_ASSIGN_OR_RETURN(spec->chat_template, ReadTemplateFile(options.chat_template_file));
     spec->tool_use_template.clear();
   }
+  if (options.without_chat) spec->chat_template = spec->tool_use_template = "";
   return spec;
 }
 

@@ -20,6 +20,7 @@ struct EncodeOptions {
 
 struct TextOptions {
   std::string chat_template_file;  // Overrides the model's template.
+  bool without_chat = false;       // Skips the template, so that a broken one does not matter.
 };
 
 // A model's tokenizer and chat template. Thread-safe. Errors are INVALID_ARGUMENT, with the cause.

@@ -3,9 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
 #include <new>
 #include <string>
@@ -14,23 +12,7 @@
 #include "kernels/open_device.h"
 #include "kernels/row_codec.h"
 #include "kernels/workspace.h"
-
-namespace {
-std::atomic<int64_t> allocations = 0;
-}  // namespace
-
-[[gnu::noinline]] void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
-  return std::malloc(bytes);
-}
-[[gnu::noinline]] void* operator new(size_t bytes) {
-  if (void* memory = operator new(bytes, std::nothrow)) return memory;
-  throw std::bad_alloc();
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept {
-  std::free(memory);
-}
+#include "tests/support/allocation_counter.h"
 
 namespace shoal {
 
@@ -46,10 +28,10 @@ std::shared_ptr<std::byte> GuardedMemory(size_t bytes) {
   return {end - bytes, [=](std::byte*) { munmap(mapping, usable + page); }};
 }
 
-NoAllocations::NoAllocations() : before_(allocations) {}
+NoAllocations::NoAllocations() : before_(AllocationCount()) {}
 
 NoAllocations::~NoAllocations() {
-  const int64_t made = allocations - before_;
+  const int64_t made = AllocationCount() - before_;
   EXPECT_EQ(made, 0);
 }
 

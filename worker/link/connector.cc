@@ -67,7 +67,7 @@ class Listener final : public LinkListener, public cluster::Peer::Service {
     LinkMessage reply;
     reply.mutable_hello()->set_incarnation(incarnation_);
     if (hello.has_rings()) Describe(bell_.handle(), *reply.mutable_hello()->mutable_doorbell());
-    pipe->Write(std::move(reply));
+    if (!stream->Write(reply)) return grpc::Status::CANCELLED;
     accept_({hello.incarnation(), hello.epoch(), *std::move(link)});
     pipe->Serve(*stream, cancel);
     return grpc::Status::OK;

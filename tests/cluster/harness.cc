@@ -1,0 +1,137 @@
+#include "tests/cluster/harness.h"
+
+#include <curl/curl.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <regex.h>
+#include <sys/socket.h>
+
+#include <filesystem>
+#include <random>
+
+#include "absl/time/clock.h"
+#include "common/file.h"
+
+namespace shoal {
+namespace {
+
+constexpr absl::Duration kPatience = absl::Minutes(5);
+
+std::optional<std::string> FirstGroup(const std::string& text, const std::string& pattern) {
+  regex_t regex;
+  EXPECT_EQ(regcomp(&regex, pattern.c_str(), REG_EXTENDED | REG_NEWLINE), 0) << pattern;
+  regmatch_t groups[2];
+  const bool found = regexec(&regex, text.c_str(), 2, groups, 0) == 0;
+  regfree(&regex);
+  if (!found) return std::nullopt;
+  return groups[1].rm_so < 0 ? "" : text.substr(groups[1].rm_so, groups[1].rm_eo - groups[1].rm_so);
+}
+
+// A later flag overrides an earlier one.
+Words OnFreePorts(const Words& arguments) {
+  return Shoal({arguments[0], "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"}) +
+         Words(arguments.begin() + 1, arguments.end());
+}
+
+}  // namespace
+
+Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Words Shoal(const Words& arguments) {
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe");
+  return Words{self.parent_path() / "../../shoal"} + arguments;
+}
+
+bool Eventually(const std::function<bool()>& condition) {
+  for (const absl::Time deadline = absl::Now() + kPatience; absl::Now() < deadline;) {
+    if (condition()) return true;
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  return false;
+}
+
+Program::Program(const Words& command, const std::string& input) {
+  const UniqueFd in(open(dir_.Write("in", input).c_str(), O_RDONLY | O_CLOEXEC));
+  const UniqueFd out(open(dir_.Write("out", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  const UniqueFd log(open(dir_.Write("log", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  process_.emplace(ChildProcess::Start(command, {in.get(), out.get(), log.get()}).value());
+}
+
+int Program::ExitCode() { return process_->Wait(kPatience).value_or(-1); }
+std::string Program::out() const { return *ReadFile(dir_.Path("out")); }
+std::string Program::log() const { return *ReadFile(dir_.Path("log")); }
+
+std::string Program::AwaitLog(const std::string& pattern) {
+  Eventually([&] { return FirstGroup(log(), pattern) || process_->Wait(absl::ZeroDuration()); });
+  const std::optional<std::string> group = FirstGroup(log(), pattern);
+  EXPECT_TRUE(group) << "no '" << pattern << "' in:\n" << log();
+  return group.value_or("");
+}
+
+TestCluster::TestCluster(const Words& command_and_flags)
+    : Program(OnFreePorts(command_and_flags)),
+      address_(AwaitLog("gRPC on ([^ ]+) ")),
+      http_address_(AwaitLog("HTTP on (.+)")),
+      client_(address_) {}
+
+testing::AssertionResult TestCluster::AwaitReady() {
+  Eventually([&] { return status().ready() || process().Wait(absl::ZeroDuration()); });
+  return status().ready() ? testing::AssertionSuccess() : testing::AssertionFailure() << log();
+}
+
+std::string TestCluster::HttpGet(const std::string& path) const {
+  const std::unique_ptr<CURL, void (*)(CURL*)> curl(curl_easy_init(), curl_easy_cleanup);
+  std::string body;
+  const curl_write_callback append = [](char* data, size_t, size_t size, void* to) {
+    static_cast<std::string*>(to)->append(data, size);
+    return size;
+  };
+  curl_easy_setopt(curl.get(), CURLOPT_URL, ("http://" + http_address_ + path).c_str());
+  curl_easy_setopt(curl.get(), CURLOPT_PROXY, "");
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, append);
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &body);
+  EXPECT_EQ(curl_easy_perform(curl.get()), CURLE_OK);
+  long code = 0;  // NOLINT(google-runtime-int): libcurl's type.
+  curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &code);
+  return absl::StrCat(code, " ", body);
+}
+
+TestModel::TestModel(const SyntheticModel& options) {
+  EXPECT_OK(WriteSyntheticModel(options, path()));
+}
+
+v1::GenerateRequest RandomRequest(uint64_t seed, int prompt_tokens, int max_tokens) {
+  std::mt19937 random(seed);
+  v1::GenerateRequest request;
+  for (int i = 0; i < prompt_tokens; ++i) request.mutable_tokens()->add_ids(random() % 512);
+  v1::GenerationOptions& options = *request.mutable_options();
+  options.mutable_sampling()->set_seed(seed);
+  options.set_max_tokens(max_tokens);
+  options.set_ignore_eos(true);
+  options.set_logits(true);
+  return request;
+}
+
+std::string BitsOf(const absl::StatusOr<v1::GenerateResponse>& reply) {
+  EXPECT_OK(reply);
+  v1::GenerateResponse bits = reply.value_or(v1::GenerateResponse());
+  EXPECT_GT(bits.tokens_size(), 0);
+  bits.set_request_id(bits.summary().system_fingerprint());
+  bits.clear_summary();
+  return bits.SerializeAsString();
+}
+
+std::string FreeAddress() {
+  const UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  // On an address of its own, so that no other test is given the port in the meantime.
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(0x7f000002)}};
+  socklen_t size = sizeof(address);
+  EXPECT_EQ(bind(fd.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
+  getsockname(fd.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  return absl::StrCat("127.0.0.2:", ntohs(address.sin_port));
+}
+
+}  // namespace shoal

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Three workers, each in a network namespace of its own, serve a MoE model as one worker does.
+# Usage: namespaces_test.sh SHOAL MODEL
+set -euo pipefail
+
+# Everything happens in new namespaces, which vanish with this script's last process.
+if [[ ${1:-} != --inside ]]; then
+  isolate=(unshare --net --mount --pid --fork --kill-child --mount-proc)
+  ((EUID == 0)) || isolate+=(--map-root-user)
+  if ! "${isolate[@]}" true; then
+    echo "This user cannot make namespaces. Run the tests as root, or allow user namespaces." >&2
+    exit 77
+  fi
+  exec "${isolate[@]}" "$0" --inside "$@"
+fi
+shoal=$2
+model=$3
+PATH=$PATH:/usr/sbin:/sbin
+
+mount -t tmpfs none /run
+ip link set lo up
+ip link add switch type bridge
+ip address add 10.77.0.1/24 dev switch
+ip link set switch up
+for host in 2 3 4; do
+  ip netns add "host$host"
+  ip link add "port$host" type veth peer name eth0 netns "host$host"
+  ip link set "port$host" master switch up
+  ip -n "host$host" address add "10.77.0.$host/24" dev eth0
+  ip -n "host$host" link set eth0 up
+  ip -n "host$host" link set lo up
+done
+
+request=(--raw --prompt "across three hosts" --seed 1 --max-tokens 24 --ignore-eos --logprobs 2 --json)
+bits() { python3 -c 'import json, sys; t = json.load(sys.stdin)["tokens"]; assert len(t) == 24; print(t)'; }
+expected=$("$shoal" run "$model" "${request[@]}" | bits)
+
+# Starts a worker on each of the hosts, then `shoal` with the other arguments.
+check() {
+  local hosts=$1 pids=()
+  shift
+  for host in $hosts; do
+    ip netns exec "host$host" "$shoal" worker --join 10.77.0.1:7400 --threads 1 &
+    pids+=($!)
+  done
+  "$shoal" "$@" "$model" --grpc 0.0.0.0:7400 &
+  pids+=($!)
+  for _ in {1..600}; do
+    "$shoal" status >/dev/null 2>&1 && break
+    sleep 0.1
+  done
+  actual=$("$shoal" generate "${request[@]}" | bits)
+  [[ $actual == "$expected" ]]
+  "$shoal" status --json | python3 -c '
+import json, sys
+workers = json.load(sys.stdin)["workers"]
+assert [w["state"] for w in workers] == ["serving"] * 3, workers
+assert len({w["address"].rsplit(":", 1)[0] for w in workers}) == 3, workers
+assert [link["kind"] for w in workers for link in w["links"]] == ["grpc"] * 2, workers'
+  kill "${pids[@]}"
+  wait "${pids[@]}"
+}
+
+check "2 3 4" coordinator --expert-shards 3
+check "2 3 4" coordinator --min-workers 3
+check "2 3" serve --min-workers 3

@@ -1,0 +1,150 @@
+#include "coordinator/coordinator.h"
+
+#include "absl/time/clock.h"
+#include "tests/coordinator/recorder.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/synthetic_model.h"
+#include "tests/support/temp_dir.h"
+
+namespace shoal {
+namespace {
+
+using testing::HasSubstr;
+
+struct FakeWorker final : WorkerLine {
+  void Send(cluster::CoordinatorMessage message) override {
+    if (message.has_plan()) plan = message.plan();
+    if (message.has_step()) steps.push_back(message.step());
+    if (message.has_cancel()) cancel = message.cancel();
+    if (message.has_refusal()) refusal = message.refusal();
+  }
+  void HangUp() override { hung_up = true; }
+
+  cluster::Plan plan;
+  std::vector<cluster::Step> steps;
+  cluster::Cancel cancel;
+  std::string refusal;
+  bool hung_up = false;
+};
+
+class CoordinatorTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_OK(WriteSyntheticModel({}, dir_.Path("model.gguf")));
+    ASSERT_OK_AND_ASSIGN(model_, ServedModel::Open({.model_path = dir_.Path("model.gguf"),
+                                                    .split = Split{.stages = 2}}));
+    coordinator_.emplace(*model_, log_, [](bool) {});
+  }
+
+  void Join(FakeWorker& worker, const std::string& name, int protocol = cluster::PROTOCOL_VERSION) {
+    cluster::Join join;
+    join.set_protocol(protocol);
+    join.set_name(name);
+    join.set_incarnation(++incarnations_);
+    join.set_threads(1);
+    join.set_memory_bytes(1 << 30);
+    coordinator_->Join(join, worker);
+  }
+
+  void FinishLoading(std::initializer_list<FakeWorker*> workers) {
+    for (FakeWorker* worker : workers) {
+      cluster::WorkerMessage message;
+      message.mutable_progress()->set_epoch(worker->plan.epoch());
+      message.mutable_progress()->set_ready(true);
+      coordinator_->Hear(*worker, message);
+    }
+  }
+
+  uint64_t ServeARequest() {
+    Join(a_, "a");
+    Join(b_, "b");
+    FinishLoading({&a_, &b_});
+    Request request = RequestFor({1, 2, 3}, 2, recorder_);
+    request.arrival = absl::Now();
+    return *coordinator_->Submit(request);
+  }
+
+  void Answer(const cluster::Step& step, FakeWorker& last_stage) {
+    cluster::WorkerMessage message;
+    cluster::StepResult& result = *message.mutable_result();
+    result.set_epoch(step.epoch());
+    result.set_id(step.id());
+    result.add_sequences()->set_id(step.sequences(0).id());
+    result.mutable_sequences(0)->add_rows()->set_token(9);
+    coordinator_->Hear(last_stage, message);
+  }
+
+  TempDir dir_;
+  Logger log_{"test", LogLevel::kError};
+  std::optional<ServedModel> model_;
+  std::optional<Coordinator> coordinator_;
+  FakeWorker a_;
+  FakeWorker b_;
+  FakeWorker c_;
+  uint64_t incarnations_ = 0;
+  std::shared_ptr<Recorder> recorder_ = std::make_shared<Recorder>();
+};
+
+TEST_F(CoordinatorTest, ASpareTakesTheLostSliceAndAStaleResultIsDropped) {
+  ServeARequest();
+  Join(c_, "c");
+  const cluster::Plan before = b_.plan;
+  coordinator_->Leave(a_);
+  EXPECT_GT(b_.plan.epoch(), before.epoch());
+  EXPECT_EQ(b_.plan.workers(0).name(), "c");
+  EXPECT_EQ(b_.plan.workers(1).SerializeAsString(), before.workers(1).SerializeAsString());
+
+  FinishLoading({&b_, &c_});
+  Answer(a_.steps.at(0), b_);
+  EXPECT_TRUE(recorder_->tokens.empty());
+  Answer(c_.steps.at(0), b_);
+  EXPECT_EQ(recorder_->tokens.size(), 1);
+}
+
+TEST_F(CoordinatorTest, TellsEveryStageOfACancellation) {
+  const uint64_t ticket = ServeARequest();
+  coordinator_->Cancel(ticket);
+  for (const FakeWorker* stage : {&a_, &b_}) {
+    EXPECT_EQ(stage->cancel.sequence(), ticket);
+    EXPECT_EQ(stage->cancel.last_step(), a_.steps.at(0).id());
+  }
+  EXPECT_EQ(coordinator_->Status().kv_tokens_used(), 0);
+}
+
+TEST_F(CoordinatorTest, SilentWorkersAreLostAndTheWaitForOthersEnds) {
+  ServeARequest();
+  coordinator_->Tick(absl::Now() + absl::Seconds(10));
+  EXPECT_TRUE(a_.hung_up && b_.hung_up);
+  EXPECT_FALSE(recorder_->outcome);
+  coordinator_->Tick(absl::Now() + absl::Seconds(31));
+  ASSERT_TRUE(recorder_->outcome);
+  EXPECT_EQ(recorder_->outcome->status.code(), absl::StatusCode::kUnavailable);
+  EXPECT_THAT(recorder_->outcome->status, FailsWith("waiting for workers"));
+}
+
+TEST_F(CoordinatorTest, ALinkThatKeepsFailingEndsRequestsWithItsCause) {
+  ServeARequest();
+  for (int fault = 0; fault < 3; ++fault) {
+    ASSERT_FALSE(recorder_->outcome);
+    cluster::WorkerMessage message;
+    message.mutable_link_fault()->set_epoch(a_.plan.epoch());
+    message.mutable_link_fault()->set_cause("no route to b");
+    coordinator_->Hear(a_, message);
+    coordinator_->Tick(absl::Now() + absl::Seconds(2));
+    EXPECT_GT(a_.plan.epoch(), message.link_fault().epoch());
+  }
+  ASSERT_TRUE(recorder_->outcome);
+  EXPECT_THAT(recorder_->outcome->status, FailsWith("a: no route to b"));
+}
+
+TEST_F(CoordinatorTest, RefusesAnotherProtocolAndATakenName) {
+  Join(a_, "a");
+  Join(b_, "a");
+  Join(c_, "c", 99);
+  EXPECT_THAT(b_.refusal, HasSubstr("already a member"));
+  EXPECT_THAT(c_.refusal, HasSubstr("protocol 99 and the coordinator 1"));
+  EXPECT_THAT(coordinator_->Status().detail(), HasSubstr("1 of 2"));
+}
+
+}  // namespace
+}  // namespace shoal

@@ -1,0 +1,221 @@
+#include "coordinator/scheduler.h"
+
+#include <deque>
+#include <map>
+#include <numeric>
+#include <random>
+
+#include "common/size.h"
+#include "kernels/shapes.h"
+#include "tests/coordinator/recorder.h"
+#include "tests/support/status_matchers.h"
+
+namespace shoal {
+namespace {
+
+using testing::ElementsAre;
+
+uint64_t Mix(uint64_t state, uint64_t value) {
+  return (state ^ state >> 29) * 0x9E3779B97F4A7C15 + value + 1;
+}
+int32_t TokenOf(uint64_t state) { return static_cast<int32_t>(state >> 49); }
+
+// A model whose next token depends on every KV slot that it reads, so any wrong page shows.
+class FakePipeline {
+ public:
+  explicit FakePipeline(int pages) : kv_(pages * kPageTokens) {}
+
+  cluster::StepResult Run(const cluster::Step& step) {
+    cluster::StepResult result;
+    result.set_id(step.id());
+    for (const cluster::SequenceStep& sequence : step.sequences()) {
+      const auto slot = [&](int position) -> uint64_t& {
+        return kv_.at(sequence.pages(position / kPageTokens) * kPageTokens +
+                      position % kPageTokens);
+      };
+      const int end = sequence.first_position() + sequence.tokens_size();
+      const int first_output = end - sequence.targets_size() - (sequence.has_sampling() ? 1 : 0);
+      cluster::SequenceResult& out = *result.add_sequences();
+      out.set_id(sequence.id());
+      uint64_t state = 0;
+      for (int position = 0; position < end; ++position) {
+        if (position >= sequence.first_position()) {
+          slot(position) = Mix(state, sequence.tokens(position - sequence.first_position()));
+        }
+        state = Mix(state, slot(position));
+        if (position >= first_output) out.add_rows()->set_token(TokenOf(state));
+      }
+    }
+    return result;
+  }
+
+  // What the model predicts after each prefix, as it goes on for `count` tokens.
+  static std::vector<int32_t> Predictions(std::vector<int32_t> tokens, int count) {
+    const size_t total = tokens.size() + count - 1;
+    std::vector<int32_t> predictions;
+    uint64_t state = 0;
+    for (size_t position = 0; position < total; ++position) {
+      state = Mix(state, Mix(state, tokens[position]));
+      predictions.push_back(TokenOf(state));
+      if (position + 1 == tokens.size()) tokens.push_back(predictions.back());
+    }
+    return predictions;
+  }
+
+ private:
+  std::vector<uint64_t> kv_;
+};
+
+std::vector<int32_t> Counting(int size, int first = 0) {
+  std::vector<int32_t> tokens(size);
+  std::iota(tokens.begin(), tokens.end(), first);
+  return tokens;
+}
+
+void RunToEnd(Scheduler& scheduler, FakePipeline& pipeline) {
+  for (cluster::Step step; scheduler.NextStep(step);) {
+    ASSERT_OK(scheduler.Complete(pipeline.Run(step)));
+  }
+}
+
+TEST(Scheduler, AnyMixOfArrivalsCancelsAndRestartsGivesEachRequestItsOwnTokens) {
+  int preemptions = 0;
+  int cached = 0;
+  for (int seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+    constexpr int kContext = 160;
+    const Scheduler::Limits limits{kContext / kPageTokens + below(12), 1 + below(200),
+                                   1 + below(4)};
+    Scheduler scheduler(seed);
+    scheduler.Restart(limits);
+    FakePipeline pipeline(limits.kv_pages);
+    std::deque<cluster::Step> in_flight;
+    std::map<uint64_t, Request> requests;
+
+    for (int turn = 0; turn < 300 || scheduler.running() + scheduler.waiting() > 0; ++turn) {
+      ASSERT_LT(turn, 100000) << "no progress";
+      if (turn < 300 && below(12) == 0) {
+        std::vector<int32_t> prompt = Counting(1 + below(kContext - 1), below(3));
+        const int max_tokens = below(kContext - prompt.size() + 1);
+        Request request = RequestFor(prompt, max_tokens, std::make_shared<Recorder>());
+        request.score_prompt = below(4) == 0;
+        requests[scheduler.Add(request)] = request;
+      }
+      if (turn < 300 && below(50) == 0) scheduler.End(1 + below(25), absl::CancelledError(""));
+      if (turn < 300 && below(200) == 0) {
+        scheduler.Restart(limits);
+        pipeline = FakePipeline(limits.kv_pages);
+        in_flight.clear();
+      }
+      for (cluster::Step step; scheduler.NextStep(step);) {
+        int rows = 0;
+        for (const auto& sequence : step.sequences()) rows += sequence.tokens_size();
+        ASSERT_LE(rows, limits.step_rows);
+        in_flight.push_back(step);
+      }
+      ASSERT_LE(in_flight.size(), limits.steps_in_flight);
+      if (!in_flight.empty()) {
+        ASSERT_OK(scheduler.Complete(pipeline.Run(in_flight.front())));
+        in_flight.pop_front();
+      }
+    }
+
+    EXPECT_EQ(scheduler.pool().available(), limits.kv_pages) << "a page leaked";
+    for (const auto& [id, request] : requests) {
+      const auto& recorder = static_cast<const Recorder&>(*request.observer);
+      ASSERT_TRUE(recorder.outcome);
+      if (!recorder.outcome->status.ok()) continue;
+      const auto expected = FakePipeline::Predictions(request.prompt, request.max_tokens);
+      const auto reply = expected.end() - request.max_tokens;
+      EXPECT_EQ(recorder.tokens, std::vector(reply, expected.end()));
+      EXPECT_EQ(recorder.scored,
+                std::vector(request.score_prompt ? expected.begin() : reply, reply));
+      preemptions += recorder.outcome->preemptions;
+      cached += recorder.outcome->cached_tokens;
+    }
+  }
+  EXPECT_GT(preemptions, 100);
+  EXPECT_GT(cached, 100);
+}
+
+TEST(Scheduler, PublishesAPageOnlyOnceItsStepHasFinished) {
+  Scheduler scheduler(0);
+  scheduler.Restart({.kv_pages = 32, .step_rows = 512, .steps_in_flight = 2});
+  FakePipeline pipeline(32);
+  const auto early = std::make_shared<Recorder>();
+  const auto late = std::make_shared<Recorder>();
+  cluster::Step first;
+  cluster::Step second;
+  scheduler.Add(RequestFor(Counting(100), 1, std::make_shared<Recorder>()));
+  ASSERT_TRUE(scheduler.NextStep(first));
+  scheduler.Add(RequestFor(Counting(100), 1, early));
+  ASSERT_TRUE(scheduler.NextStep(second));
+  ASSERT_OK(scheduler.Complete(pipeline.Run(first)));
+  ASSERT_OK(scheduler.Complete(pipeline.Run(second)));
+  scheduler.Add(RequestFor(Counting(100), 1, late));
+  RunToEnd(scheduler, pipeline);
+  EXPECT_EQ(early->outcome->cached_tokens, 0);
+  EXPECT_EQ(late->outcome->cached_tokens, 96);
+}
+
+TEST(Scheduler, KeepsEveryStageBusy) {
+  Scheduler scheduler(0);
+  scheduler.Restart({.kv_pages = 128, .step_rows = 512, .steps_in_flight = 3});
+  FakePipeline pipeline(128);
+  const auto fill = [&] {
+    std::vector<cluster::Step> steps;
+    for (cluster::Step step; scheduler.NextStep(step);) steps.push_back(step);
+    for (const cluster::Step& step : steps) EXPECT_OK(scheduler.Complete(pipeline.Run(step)));
+    return steps;
+  };
+  scheduler.Add(RequestFor(Counting(500), 1, std::make_shared<Recorder>()));
+  EXPECT_EQ(fill().size(), 3) << "one prompt is cut into chunks";
+  RunToEnd(scheduler, pipeline);
+
+  for (int i = 0; i < 12; ++i) scheduler.Add(RequestFor({i}, 9, std::make_shared<Recorder>()));
+  fill();
+  std::vector<int> sizes;
+  for (const cluster::Step& step : fill()) sizes.push_back(step.sequences_size());
+  EXPECT_THAT(sizes, ElementsAre(4, 4, 4));
+}
+
+TEST(Scheduler, ANanFailsItsOwnRequestAndAWrongResultChangesNothing) {
+  Scheduler scheduler(0);
+  scheduler.Restart({.kv_pages = 4, .step_rows = 64, .steps_in_flight = 1});
+  FakePipeline pipeline(4);
+  const auto bad = std::make_shared<Recorder>();
+  const auto good = std::make_shared<Recorder>();
+  scheduler.Add(RequestFor({1}, 3, bad));
+  scheduler.Add(RequestFor({2}, 3, good));
+  cluster::Step step;
+  ASSERT_TRUE(scheduler.NextStep(step));
+  cluster::StepResult result = pipeline.Run(step);
+  result.mutable_sequences(0)->clear_rows();
+  EXPECT_THAT(scheduler.Complete(result), FailsWith("does not match"));
+  result.mutable_sequences(0)->set_not_finite(true);
+  ASSERT_OK(scheduler.Complete(result));
+  RunToEnd(scheduler, pipeline);
+  EXPECT_THAT(bad->outcome->status, FailsWith("NaN"));
+  EXPECT_EQ(good->tokens, FakePipeline::Predictions({2}, 3));
+}
+
+TEST(Scheduler, CountsOnlyGeneratedTokensForPenalties) {
+  Scheduler scheduler(0);
+  scheduler.Restart({.kv_pages = 4, .step_rows = 64, .steps_in_flight = 1});
+  Request request = RequestFor({7, 7, 3}, 3, std::make_shared<Recorder>());
+  request.sampling.set_presence_penalty(1);
+  scheduler.Add(request);
+  cluster::Step step;
+  ASSERT_TRUE(scheduler.NextStep(step));
+  cluster::StepResult result = FakePipeline(4).Run(step);
+  result.mutable_sequences(0)->mutable_rows(0)->set_token(3);
+  ASSERT_OK(scheduler.Complete(result));
+  ASSERT_TRUE(scheduler.NextStep(step));
+  EXPECT_THAT(step.sequences(0).sampling().seen_tokens(), ElementsAre(3, 7));
+  EXPECT_THAT(step.sequences(0).sampling().seen_counts(), ElementsAre(1, 0));
+}
+
+}  // namespace
+}  // namespace shoal
