@@ -8,6 +8,7 @@ add_library(shoal_kernels STATIC
   cpu/thread_pool.cc
   expert_choice.cc
   host_device.cc
+  host_exp.cc
   integer_block.cc
   open_device.cc
   reference/attention.cc

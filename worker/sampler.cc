@@ -3,20 +3,29 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <limits>
 #include <numeric>
 
 #include "common/portable_math.h"
+#include "kernels/arithmetic.h"
 
 namespace shoal {
 namespace {
 
-// Weights are integers, so their sums are exact in any order and on any device.
-constexpr double kUnitWeight = 0x1p40;
+// Weights are added up as integers, so that a sum is exact in any order and on any device.
+constexpr float kUnitWeight = 0x1p40F;
+
+uint64_t FixedPoint(float weight) { return static_cast<int64_t>(weight * kUnitWeight); }
 
 float MaxOf(std::span<const float> values) {
-  return *std::max_element(values.begin(), values.end());
+  std::array<float, 16> stripes;  // Independent, so that the loop is vectorized.
+  stripes.fill(values[0]);
+  for (; values.size() >= stripes.size(); values = values.subspan(stripes.size())) {
+    for (size_t i = 0; i < stripes.size(); ++i) stripes[i] = std::max(stripes[i], values[i]);
+  }
+  for (const float value : values) stripes[0] = std::max(stripes[0], value);
+  return *std::max_element(stripes.begin(), stripes.end());
 }
 
 // A counter-based draw from [0, limit): it needs no state, so any worker can make it again.
@@ -29,21 +38,19 @@ uint64_t Draw(uint64_t seed, int64_t position, uint64_t limit) {
 
 bool Sampler::Load(std::span<float> logits, float scale) {
   logits_ = logits;
-  bool finite = true;
+  uint32_t overflow = 0;
   for (float& logit : logits) {
     logit *= scale;
-    finite &= std::isfinite(logit);
+    // An exponent of all ones, and no other, carries into the sign bit.
+    overflow |= (BitsOf(logit) & kInfinityBits) + (1U << 23);
   }
-  return finite;
+  return overflow >> 31 == 0;
 }
 
 uint64_t Sampler::Weigh(std::span<const float> scores, float max, float temperature) {
+  exp_(scores.data(), scores.size(), max, temperature, weights_.data());
   uint64_t total = 0;
-  for (size_t i = 0; i < scores.size(); ++i) {
-    weights_[i] =
-        static_cast<int64_t>(portable::Exp((scores[i] - max) / temperature) * kUnitWeight);
-    total += weights_[i];
-  }
+  for (const float weight : weights_) total += FixedPoint(weight);
   return total;
 }
 
@@ -57,7 +64,7 @@ void Sampler::SortBest(std::span<const float> scores, int sorted, int count) {
 
 void Sampler::Score(int32_t token, int alternatives, cluster::RowResult& result) {
   const float max = MaxOf(logits_);
-  const double log_total = max + portable::Log(Weigh(logits_, max, 1) / kUnitWeight);
+  const double log_total = max + portable::Log(Weigh(logits_, max, 1) / double{kUnitWeight});
   result.set_token(token);
   result.set_logprob(static_cast<float>(logits_[token] - log_total));
   alternatives = std::min<int>(alternatives, logits_.size());
@@ -108,7 +115,7 @@ int32_t Sampler::Choose(const cluster::Sampling& sampling, int position) {
   if (sampling.temperature() == 0) return best();
 
   uint64_t total = Weigh(scores, max, sampling.temperature());
-  const auto weight_of = [&](int rank) { return weights_[order_[rank]]; };
+  const auto weight_of = [&](int rank) { return FixedPoint(weights_[order_[rank]]); };
   int candidates = vocab;
   int sorted = 0;
   if (sampling.top_k() > 0 && sampling.top_k() < vocab) {
@@ -134,15 +141,14 @@ int32_t Sampler::Choose(const cluster::Sampling& sampling, int position) {
 
   const auto token_at = [&](int rank) { return sorted > 0 ? order_[rank] : rank; };
   if (sampling.min_p() > 0) {
-    const auto least = static_cast<uint64_t>(sampling.min_p() * kUnitWeight);
     for (int rank = 0; rank < candidates; ++rank) {
-      uint64_t& weight = weights_[token_at(rank)];
-      if (weight < least) total -= std::exchange(weight, 0);
+      float& weight = weights_[token_at(rank)];
+      if (weight < sampling.min_p()) total -= FixedPoint(std::exchange(weight, 0));
     }
   }
   uint64_t draw = Draw(sampling.seed(), position, total);
   for (int rank = 0; rank < candidates; ++rank) {
-    const uint64_t weight = weights_[token_at(rank)];
+    const uint64_t weight = FixedPoint(weights_[token_at(rank)]);
     if (draw < weight) return token_at(rank);
     draw -= weight;
   }

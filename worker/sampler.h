@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/host_exp.h"
 #include "shoal/cluster/step.pb.h"
 
 namespace shoal {
@@ -29,14 +30,15 @@ class Sampler {
   // The logits after bias and penalties.
   std::span<const float> Adjust(const cluster::Sampling& sampling);
   int32_t Choose(const cluster::Sampling& sampling, int position);
-  // Sets weights_ to exp((score - max) / temperature) in fixed point, and returns their sum.
+  // Sets weights_ to exp((score - max) / temperature), and returns their sum in fixed point.
   uint64_t Weigh(std::span<const float> scores, float max, float temperature);
   // Puts the best `count` tokens first in order_, given that the best `sorted` are there.
   void SortBest(std::span<const float> scores, int sorted, int count);
 
+  ShiftedExp exp_ = FastestShiftedExp();
   std::span<float> logits_;
   std::vector<float> adjusted_;
-  std::vector<uint64_t> weights_;
+  std::vector<float> weights_;
   std::vector<int32_t> order_;
 };
 

@@ -53,6 +53,7 @@ struct RowKernels {
   void (*rope)(float* x, const float* angles, int count, RopePairing pairing);
   void (*quantize)(const float* x, int count, ActivationFormat format, std::byte* out);
   void (*silu_times)(const float* gate, const float* up, int count, float* out);
+  void (*shifted_exp)(const float* x, int count, float shift, float divisor, float* out);
   void (*to_bf16)(const float* x, int count, uint16_t* out);
   void (*to_half)(const float* x, int count, uint16_t* out);
   void (*score_experts)(float* logits, int count, RoutingRule::Score score);

@@ -11,30 +11,6 @@ namespace {
 
 // Handing work to another core and back costs about as much as touching this many numbers.
 constexpr int64_t kSmallestSharedWork = 32768;
-// Long enough to bridge the gaps within a step, and between a step and the next.
-constexpr std::chrono::microseconds kYieldTime{500};
-constexpr int kSpinsPerYield = 32;
-
-void Pause() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#endif
-}
-
-// Returns false if `done` is still false after kYieldTime. Yielding leaves the core to any other
-// thread that can use it.
-template <typename Predicate>
-bool SpinUntil(Predicate done) {
-  const auto deadline = std::chrono::steady_clock::now() + kYieldTime;
-  do {
-    for (int i = 0; i < kSpinsPerYield; ++i) {
-      if (done()) return true;
-      Pause();
-    }
-    std::this_thread::yield();
-  } while (std::chrono::steady_clock::now() < deadline);
-  return done();
-}
 
 }  // namespace
 
@@ -70,7 +46,7 @@ void ThreadPool::RunErased(int64_t tasks, int64_t work, Call call, const void* c
   WakeSleepers();
   RunTasks(0);
   state_ -= kOpen;
-  while (!SpinUntil([this] { return state_ % kOpen == 0; })) {
+  while (!caller_spinner_.Until([this] { return state_ % kOpen == 0; })) {
     std::this_thread::sleep_for(std::chrono::microseconds(20));  // The helper needs this core.
   }
 }
@@ -88,7 +64,8 @@ void ThreadPool::RunTasks(int thread) {
 }
 
 void ThreadPool::Help(int thread) {
-  for (uint64_t job = 0; !stopping_; AwaitJobAfter(job)) {
+  Spinner spinner;
+  for (uint64_t job = 0; !stopping_; AwaitJobAfter(job, spinner)) {
     uint64_t state = state_;
     while ((state & kOpen) != 0 && !state_.compare_exchange_weak(state, state + 1)) {
     }
@@ -99,9 +76,9 @@ void ThreadPool::Help(int thread) {
   }
 }
 
-void ThreadPool::AwaitJobAfter(uint64_t job) {
+void ThreadPool::AwaitJobAfter(uint64_t job, Spinner& spinner) {
   const auto arrived = [&] { return state_ / kJobUnit != job || stopping_; };
-  if (SpinUntil(arrived)) return;
+  if (spinner.Until(arrived)) return;
   const absl::MutexLock lock(&mutex_);
   ++sleepers_;
   while (!arrived()) wake_.Wait(&mutex_);

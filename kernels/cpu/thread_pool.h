@@ -10,6 +10,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "common/spinner.h"
 
 namespace shoal::cpu {
 
@@ -48,7 +49,7 @@ class ThreadPool {
   void RunErased(int64_t tasks, int64_t work, Call call, const void* context);
   void RunTasks(int thread);
   void Help(int thread);
-  void AwaitJobAfter(uint64_t job) ABSL_LOCKS_EXCLUDED(mutex_);
+  void AwaitJobAfter(uint64_t job, Spinner& spinner) ABSL_LOCKS_EXCLUDED(mutex_);
   void WakeSleepers() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // state_ is the job's number, whether helpers may still join it, and how many are in it.
@@ -60,6 +61,7 @@ class ThreadPool {
   const void* context_ = nullptr;
   std::vector<Stretch> stretches_;
 
+  Spinner caller_spinner_;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> sleepers_ = 0;
   absl::Mutex mutex_;

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/arithmetic.h"
+
 namespace shoal {
 namespace {
 
@@ -98,6 +100,14 @@ TEST(Sampler, LogprobsAreTheModelsOwn) {
   EXPECT_THAT(result.alternative_tokens(), ElementsAre(1, 3));
   EXPECT_THAT(result.alternative_logprobs(),
               ElementsAre(FloatNear(std::log(0.4F), 1e-6), FloatNear(std::log(0.3F), 1e-6)));
+}
+
+TEST(Sampler, ItsExpIsTheOneThatEveryDeviceUses) {
+  std::vector<float> scores(10007);
+  for (size_t i = 0; i < scores.size(); ++i) scores[i] = 3 - i * 0.0113F;
+  std::vector<float> weights(scores.size());
+  FastestShiftedExp()(scores.data(), scores.size(), 3, 0.7F, weights.data());
+  for (size_t i = 0; i < scores.size(); ++i) ASSERT_EQ(weights[i], Exp((scores[i] - 3) / 0.7F));
 }
 
 TEST(Sampler, RefusesLogitsThatAreNotFinite) {

@@ -1,21 +1,12 @@
 #include "worker/link/doorbell.h"
 
 #include <linux/futex.h>
-#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include <chrono>
 
 #include "common/status_macros.h"
 
 namespace shoal {
-namespace {
-
-// Waking a sleeper costs several times a round trip. This covers a peer's turn in a decode step.
-constexpr std::chrono::microseconds kSpin(500);
-
-}  // namespace
 
 absl::StatusOr<Doorbell> Doorbell::Create() {
   SHOAL_ASSIGN_OR_RETURN(SharedSegment segment, SharedSegment::Create(sizeof(State)));
@@ -35,11 +26,7 @@ void Doorbell::Ring() const {
 }
 
 void Doorbell::Wait(uint32_t seen, absl::Duration timeout) const {
-  const auto spin_end = std::chrono::steady_clock::now() + kSpin;
-  while (std::chrono::steady_clock::now() < spin_end) {
-    if (rings() != seen) return;
-    sched_yield();  // Whoever will ring may need this core.
-  }
+  if (spinner_.Until([&] { return rings() != seen; })) return;
   state().sleeping.store(1);
   const timespec relative = absl::ToTimespec(timeout);
   syscall(SYS_futex, &state().rings, FUTEX_WAIT, seen, &relative, nullptr, 0);

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "absl/time/time.h"
+#include "common/spinner.h"
 #include "worker/link/shared_segment.h"
 
 namespace shoal {
@@ -35,6 +36,7 @@ class Doorbell {
   State& state() const { return *reinterpret_cast<State*>(segment_.bytes().data()); }
 
   SharedSegment segment_;
+  mutable Spinner spinner_;
 };
 
 }  // namespace shoal

@@ -95,6 +95,12 @@ void SiluTimes(const float* gate, const float* up, int count, float* out) {
   });
 }
 
+void ShiftedExp(const float* x, int count, float shift, float divisor, float* out) {
+  ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+    StoreFirst(Exp((LoadFirst(x + i, lanes) - shift) / divisor), lanes, out + i);
+  });
+}
+
 SHOAL_INLINE void StoreBf16(Floats x, void* at) {
   const Words bits = BitsOf(x);
   const Words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
@@ -145,6 +151,7 @@ constinit const RowKernels kRowKernels = {
     .rope = Rope,
     .quantize = Quantize,
     .silu_times = SiluTimes,
+    .shifted_exp = ShiftedExp,
     .to_bf16 = Narrow<StoreBf16>,
     .to_half = Narrow<StoreHalves>,
     .score_experts = ScoreExperts,
