@@ -11,6 +11,7 @@ namespace {
 
 // Handing work to another core and back costs about as much as touching this many numbers.
 constexpr int64_t kSmallestSharedWork = 32768;
+constexpr int kClaimDivisor = 8;
 
 }  // namespace
 
@@ -56,9 +57,12 @@ void ThreadPool::RunTasks(int thread) {
   const void* context = context_;
   for (int i = 0; i < threads(); ++i) {
     Stretch& stretch = stretches_[(thread + i) % threads()];
-    while (stretch.next.load(std::memory_order_relaxed) < stretch.end) {
-      const int64_t task = stretch.next.fetch_add(1, std::memory_order_relaxed);
-      if (task < stretch.end) call(context, task, thread);
+    int64_t task = stretch.next.load(std::memory_order_relaxed);
+    while (task < stretch.end) {
+      // Claims shrink with what is left: few of them, and an even finish.
+      const int64_t end = task + 1 + (stretch.end - task) / kClaimDivisor;
+      if (!stretch.next.compare_exchange_weak(task, end, std::memory_order_relaxed)) continue;
+      for (; task < end; ++task) call(context, task, thread);
     }
   }
 }
