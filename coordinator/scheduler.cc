@@ -23,7 +23,7 @@ void Scheduler::Restart(const Limits& limits) {
 
 uint64_t Scheduler::Add(Request request) {
   const uint64_t id = ++last_sequence_;
-  waiting_.try_emplace(id, id, std::move(request), root_);
+  waiting_.emplace(id, Sequence(id, std::move(request), root_));
   return id;
 }
 
@@ -108,7 +108,7 @@ bool Scheduler::NextStep(cluster::Step& step) {
 }
 
 absl::Status Scheduler::Complete(const cluster::StepResult& result) {
-  const absl::Status mismatch = absl::InternalError("a step's result does not match the step");
+  absl::Status mismatch = absl::InternalError("a step's result does not match the step");
   if (in_flight_.empty() || in_flight_.front().step != result.id()) return mismatch;
   std::vector<std::pair<Work, const cluster::SequenceResult*>> matched;
   auto next = result.sequences().begin();

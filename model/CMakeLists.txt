@@ -28,7 +28,8 @@ add_library(shoal_model STATIC
   hub/listing_json.cc
   hub/options.cc
   locate.cc
-  ollama.cc)
+  ollama.cc
+  weight_source.cc)
 target_link_libraries(shoal_model
   PUBLIC shoal_kernels nlohmann_json::nlohmann_json
   PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::UTF8PROC)

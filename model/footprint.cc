@@ -210,6 +210,15 @@ size_t ExpertBytes(const MoeSpec& moe, size_t count) {
   return ExpertTableBytes(moe) + count * moe.experts[0].shape().slot_bytes();
 }
 
+size_t LeastExpertCacheBytes(const ModelSpec& spec) {
+  size_t bytes = 0;
+  for (const LayerSpec& layer : spec.layers) {
+    if (const MoeSpec* moe = layer.moe())
+      bytes = std::max(bytes, ExpertBytes(*moe, moe->routing.top_k));
+  }
+  return bytes;
+}
+
 std::optional<KvShape> KvShapeOf(const LayerSpec& layer, KvType type) {
   if (const auto* gqa = std::get_if<GqaSpec>(&layer.mixer)) {
     return KvShape{type, gqa->kv_heads, gqa->head_dim, gqa->head_dim};
@@ -252,8 +261,10 @@ Footprint FootprintOf(const ModelSpec& spec, const Slice& slice, const RunShape&
     footprint.kv += KvBytes(spec.layers[layer], shape);
   }
   for (const auto& [layer, held] : slice.experts) {
+    if (slice.expert_cache_bytes > 0) break;
     footprint.weights += ExpertBytes(*spec.layers[layer].moe(), held.size());
   }
+  footprint.weights += slice.expert_cache_bytes;
   if (slice.embeds()) footprint.weights += MatrixBytes(spec.embedding);
   if (slice.samples(spec)) {
     footprint.weights += VectorBytes(spec.output_norm);

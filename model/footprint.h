@@ -34,6 +34,8 @@ struct Slice {
   int first_layer = 0;
   int end_layer = 0;
   std::map<int, std::vector<int>> experts;  // By layer, ascending.
+  // If not zero, its experts stay on disk, and a cache of at most this size holds those in use.
+  uint64_t expert_cache_bytes = 0;
 
   bool has_stage() const { return end_layer > first_layer; }
   bool embeds() const { return has_stage() && first_layer == 0; }
@@ -53,6 +55,9 @@ size_t LayerBytes(const LayerSpec& layer);
 // A table with a pointer for each of the layer's experts, then `count` slots.
 size_t ExpertTableBytes(const MoeSpec& moe);
 size_t ExpertBytes(const MoeSpec& moe, size_t count);
+
+// The smallest expert cache that can run the model.
+size_t LeastExpertCacheBytes(const ModelSpec& spec);
 
 std::optional<KvShape> KvShapeOf(const LayerSpec& layer, KvType type);
 size_t KvBytes(const LayerSpec& layer, const RunShape& shape);
@@ -89,8 +94,9 @@ struct Footprint {
   uint64_t weights = 0;
   uint64_t kv = 0;
   uint64_t scratch = 0;
+  uint64_t reserve = 0;  // For a GPU's CUDA context and NCCL. The planner adds it.
 
-  uint64_t total() const { return weights + kv + scratch; }
+  uint64_t total() const { return weights + kv + scratch + reserve; }
 };
 
 Footprint FootprintOf(const ModelSpec& spec, const Slice& slice, const RunShape& shape,

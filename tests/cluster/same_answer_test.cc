@@ -130,8 +130,8 @@ INSTANTIATE_TEST_SUITE_P(SameAnswer, EachArchitecture, testing::ValuesIn(kSynthe
 // Each stage's hand-off is 8 MiB here, and a shard's reply about as much.
 TEST(SameAnswer, WithMessagesFarAboveGrpcsDefaultLimit) {
   const TestModel model({.layers = 2, .context = 128});
-  std::vector<v1::GenerateRequest> requests;
-  for (int i = 0; i < 200; ++i) requests.push_back(RandomRequest(i, 127, 1));
+  std::vector<v1::GenerateRequest> requests(200);
+  for (int i = 0; i < 200; ++i) requests[i] = RandomRequest(i, 127, 1);
   const Words common = {"coordinator", model.path(),    "--kv-tokens",
                         "32768",       "--step-tokens", "16384"};
   std::vector<std::string> expected;

@@ -1,0 +1,76 @@
+#ifndef SHOAL_COORDINATOR_PLANNER_PLAN_H_
+#define SHOAL_COORDINATOR_PLANNER_PLAN_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "coordinator/planner/rig.h"
+#include "model/footprint.h"
+
+// Decides who holds what. Plain logic: no threads, sockets or devices.
+namespace shoal {
+
+// stages × shards workers. Each stage's experts are split `shards` ways, its owner holding one
+// share.
+struct Split {
+  int stages = 1;
+  int shards = 1;
+
+  int workers() const { return stages * shards; }
+};
+
+enum class Objective { kLatency, kThroughput };
+
+// By layer, then expert: how often it was chosen. A layer that is missing is taken to be even.
+using ExpertCounts = std::map<int, std::vector<uint64_t>>;
+
+// What is unset, the planner chooses.
+struct PlanRequest {
+  std::optional<int> context;
+  std::optional<int> kv_tokens;
+  KvType kv_type = KvType::kF16;
+  std::optional<int> step_rows;
+  std::optional<Split> split;
+  Objective objective = Objective::kLatency;
+  bool allow_disk = false;
+  ExpertCounts counts;
+  // By device, what it holds now; or empty. Weights move only where that gains something.
+  std::vector<Slice> held;
+};
+
+struct Prediction {
+  double decode_tokens_per_second = 0;   // Of one request.
+  double prefill_tokens_per_second = 0;  // Of one request.
+  double total_tokens_per_second = 0;    // Decoding, with the cluster full.
+  std::string bottleneck;                // Such as "cpu0 reading experts".
+  double bottleneck_share = 0;           // Of a decoded token's time.
+};
+
+struct Placement {
+  RunShape shape;
+  std::vector<Slice> slices;          // By device. A spare's is empty.
+  std::vector<Footprint> footprints;  // By device.
+  int steps_in_flight = 1;
+  Prediction prediction;
+  std::vector<std::string> notes;  // A sentence for each choice that the user did not make.
+};
+
+// Fails if no rig could run the request, saying which flag to change.
+absl::Status CheckPlanRequest(const ModelSpec& spec, const PlanRequest& request);
+
+// RESOURCE_EXHAUSTED if the model does not fit, saying by how much and what would fit.
+absl::StatusOr<Placement> MakePlan(const ModelSpec& spec, const Rig& rig,
+                                   const PlanRequest& request);
+
+// Completes a placement whose slices, by device, are given. RESOURCE_EXHAUSTED if one does not fit.
+absl::StatusOr<Placement> AssessPlan(const ModelSpec& spec, const Rig& rig,
+                                     const PlanRequest& request, const RunShape& shape,
+                                     std::vector<Slice> slices);
+
+}  // namespace shoal
+
+#endif  // SHOAL_COORDINATOR_PLANNER_PLAN_H_

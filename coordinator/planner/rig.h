@@ -1,0 +1,44 @@
+#ifndef SHOAL_COORDINATOR_PLANNER_RIG_H_
+#define SHOAL_COORDINATOR_PLANNER_RIG_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernels/device_speed.h"
+
+namespace shoal {
+
+struct RigDevice {
+  std::string name;
+  std::string device;  // "cpu", "cpu:N" or "cuda:N".
+  int host = 0;
+  uint64_t memory_bytes = 0;  // Free, before any reserve.
+  int threads = 1;
+  DeviceSpeed speed;
+
+  bool is_gpu() const { return device.starts_with("cuda"); }
+};
+
+struct LinkSpeed {
+  double latency_seconds = 0;  // One way, for a small frame.
+  double bytes_per_second = 0;
+};
+
+// The devices that a plan may use, and the links between them.
+struct Rig {
+  std::vector<RigDevice> devices;
+  // By a pair of hosts, the lower first. Other pairs get one of the two below.
+  std::map<std::pair<int, int>, LinkSpeed> links;
+  LinkSpeed within_a_host = {10e-6, 5e9};
+  LinkSpeed between_hosts = {150e-6, 1.2e9};
+  // By host: the CPUs that its CPU devices share. A host that is missing has enough for them all.
+  std::map<int, int> cpus;
+  double disk_bytes_per_second = 2e9;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_COORDINATOR_PLANNER_RIG_H_

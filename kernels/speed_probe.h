@@ -1,0 +1,25 @@
+#ifndef SHOAL_KERNELS_SPEED_PROBE_H_
+#define SHOAL_KERNELS_SPEED_PROBE_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/device.h"
+#include "kernels/device_speed.h"
+
+namespace shoal {
+
+struct SpeedProbe {
+  std::vector<DType> types;
+  // The weights that will be read over and over. A small model runs from the CPU's caches, and is
+  // also measured sooner. The probe allocates no more than this, or 256 MiB.
+  uint64_t working_set_bytes = 0;
+};
+
+// Times the device's own kernels, for a fraction of a second.
+absl::StatusOr<DeviceSpeed> MeasureSpeed(Device& device, const SpeedProbe& probe);
+
+}  // namespace shoal
+
+#endif  // SHOAL_KERNELS_SPEED_PROBE_H_
