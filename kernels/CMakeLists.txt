@@ -16,6 +16,7 @@ add_library(shoal_kernels STATIC
   reference/sums.cc
   row_codec.cc
   shapes.cc
+  speed_probe.cc
   workspace.cc)
 target_link_libraries(shoal_kernels PUBLIC shoal_common)
 

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/open_device.h"
+#include "kernels/speed_probe.h"
 #include "tests/kernels/harness.h"
 #include "tests/support/status_matchers.h"
 
@@ -94,6 +95,19 @@ TEST(ThreadPool, WakesEveryHelper) {
     while (seen != 7 && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
   });
   EXPECT_EQ(seen, 7);
+}
+
+TEST(SpeedProbe, MeasuresEveryTypeThatItIsAskedFor) {
+  const auto device = OpenDevice({.threads = 2}).value();
+  SpeedProbe probe;
+  for (const DTypeInfo& info : kDTypes) probe.types.push_back(info.type);
+  const DeviceSpeed speed = MeasureSpeed(*device, probe).value();
+  EXPECT_GT(speed.bytes_per_second, 0);
+  EXPECT_GT(speed.attention, 0);
+  EXPECT_EQ(speed.products.size(), kDTypes.size());
+  for (const auto& [type, arithmetic] : speed.products) {
+    EXPECT_GT(std::min(arithmetic.one_row, arithmetic.many_rows), 0) << InfoOf(type).name;
+  }
 }
 
 }  // namespace
