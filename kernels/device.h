@@ -91,6 +91,9 @@ class Device {
   virtual Fence Record() = 0;
   // Waits for everything queued before `fence`. After an error the device is unusable.
   virtual absl::Status Wait(Fence fence, absl::Duration timeout) = 0;
+  // Adds the nanoseconds since `*last` to `*total`, then sets `*last` to now, by the device's own
+  // clock. Both are in device memory, so work is timed without waiting for it.
+  virtual void Lap(uint64_t* last, uint64_t* total) = 0;
 
   // Copies `count` rows, row from_rows[i] to row to_rows[i]. An empty index stands for i itself.
   virtual void CopyRows(const std::byte* from, DeviceSpan<const int32_t> from_rows, std::byte* to,
@@ -124,6 +127,9 @@ class Device {
   // weights. `bias` (may be empty) is added to the scores for choosing only. Overwrites `logits`.
   virtual void Route(View logits, DeviceSpan<const float> bias, const RoutingRule& rule,
                      DeviceSpan<int32_t> routes, DeviceSpan<float> weights) = 0;
+  // Adds one to counts[route] for each of Route's results, but for those of a row with a NaN.
+  virtual void CountRoutes(DeviceSpan<const int32_t> routes, DeviceSpan<const float> weights,
+                           DeviceSpan<uint64_t> counts) = 0;
   // Writes rows of ActivationRowBytes(format, x.cols) each.
   virtual void Quantize(View x, ActivationFormat format, DeviceBytes out) = 0;
   virtual void Experts(const ExpertBatch& batch, DeviceBytes workspace) = 0;

@@ -4,9 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/workspace.h"
@@ -77,6 +80,11 @@ void HostDevice::Download(DeviceSpan<const std::byte> from, std::byte* to) {
   std::copy_n(from.data, from.size, to);
 }
 
+void HostDevice::Lap(uint64_t* last, uint64_t* total) {
+  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+  *total += now.count() - std::exchange(*last, now.count());
+}
+
 void HostDevice::CopyRows(const std::byte* from, DeviceSpan<const int32_t> from_rows, std::byte* to,
                           DeviceSpan<const int32_t> to_rows, int count, size_t row_bytes) {
   for (int i = 0; i < count; ++i) {
@@ -90,6 +98,13 @@ void HostDevice::Copy(View from, View to) {
     for (int head = 0; head < from.heads; ++head) {
       std::copy_n(from.at(row, head), from.cols, to.at(row, head));
     }
+  }
+}
+
+void HostDevice::CountRoutes(DeviceSpan<const int32_t> routes, DeviceSpan<const float> weights,
+                             DeviceSpan<uint64_t> counts) {
+  for (size_t i = 0; i < routes.size; ++i) {
+    if (!std::isnan(weights.data[i])) ++counts.data[routes.data[i]];
   }
 }
 

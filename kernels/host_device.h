@@ -21,9 +21,12 @@ class HostDevice : public Device {
   void Download(DeviceSpan<const std::byte> from, std::byte* to) final;
   Fence Record() final { return Fence{}; }
   absl::Status Wait(Fence /*fence*/, absl::Duration /*timeout*/) final { return absl::OkStatus(); }
+  void Lap(uint64_t* last, uint64_t* total) final;
   void CopyRows(const std::byte* from, DeviceSpan<const int32_t> from_rows, std::byte* to,
                 DeviceSpan<const int32_t> to_rows, int count, size_t row_bytes) final;
   void Copy(View from, View to) final;
+  void CountRoutes(DeviceSpan<const int32_t> routes, DeviceSpan<const float> weights,
+                   DeviceSpan<uint64_t> counts) final;
 
  private:
   // LoadRows, once its arguments are checked. `to` is where the first row's group begins.

@@ -91,8 +91,9 @@ class ScratchSizer {
 
   ScratchSizes Finish() {
     const ScratchSizes::Lane& lane = sizes_.lane;
-    Grow(sizes_.staging, std::max({lane.residual, lane.angles, lane.sequences, lane.pages,
-                                   lane.routes, sizes_.index, sizes_.gathered}));
+    Grow(sizes_.staging,
+         std::max({lane.residual, lane.angles, lane.sequences, lane.pages, lane.routes,
+                   sizes_.index, sizes_.gathered, sizes_.clock, sizes_.expert_counts}));
     return sizes_;
   }
 
@@ -141,6 +142,7 @@ class ScratchSizer {
 
   void Add(const MoeSpec& moe, const LayerSpec& /*layer*/) {
     Grow(sizes_.temporary, Floats(moe.experts.size()));
+    sizes_.expert_counts += RoundUp(moe.experts.size() * sizeof(uint64_t), kDeviceAlignment);
     Grow(sizes_.lane.route_weights, Floats(moe.routing.top_k));
     AddMatMul(1, spec_.width);
     AddExperts(moe);
@@ -237,7 +239,7 @@ size_t KvBytes(const LayerSpec& layer, const RunShape& shape) {
 size_t ScratchSizes::device_bytes() const {
   return lanes * (lane.residual + lane.angles + lane.sequences + lane.pages + lane.routes +
                   lane.route_weights + lane.expert_outputs) +
-         normed + temporary + index + expert_input + gathered + workspace;
+         normed + temporary + index + expert_input + gathered + workspace + clock + expert_counts;
 }
 
 ScratchSizes ScratchOf(const ModelSpec& spec, const Slice& slice, const RunShape& shape,

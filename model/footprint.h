@@ -82,6 +82,8 @@ struct ScratchSizes {
   size_t expert_input = 0;
   size_t gathered = 0;
   size_t workspace = 0;
+  size_t clock = kDeviceAlignment;
+  size_t expert_counts = 0;
   size_t staging = 0;  // On the host.
 
   size_t device_bytes() const;

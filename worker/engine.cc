@@ -113,7 +113,8 @@ absl::Status Engine::OpenModel() {
     return absl::FailedPreconditionError(
         absl::StrCat("its model ", path, " differs from the coordinator's ", plan_.model_path()));
   }
-  holdings_.emplace(*spec_, device_);
+  SHOAL_ASSIGN_OR_RETURN(source_, OpenLocalWeights(*spec_));
+  holdings_.emplace(*spec_, *source_, device_);
   opened_ = wanted;
   return absl::OkStatus();
 }

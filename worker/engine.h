@@ -66,6 +66,7 @@ class Engine {
   cluster::Plan plan_;
   std::string opened_;  // Identifies spec_.
   std::optional<ModelSpec> spec_;
+  std::unique_ptr<WeightSource> source_;
   std::optional<Holdings> holdings_;
   uint64_t loaded_bytes_ = 0;
   std::unique_ptr<Role> role_;

@@ -96,22 +96,27 @@ void ForwardPass::DescribeRows() {
 absl::Status ForwardPass::Advance() {
   const ModelSpec& spec = holdings_.spec();
   const View& residual = batch_.residual;
+  holdings_.Charge(Activity::kOther);
   if (!routed_) {
     RunMixer(holdings_, layer_, batch_);
     if (layer_ + 1 == spec.layers.size()) KeepOutputRows();
     if (spec.layers[layer_].moe() == nullptr) {
       RunDenseFfn(holdings_, layer_++, residual);
+      holdings_.Charge(Activity::kLayers);
       return absl::OkStatus();
     }
     RouteToExperts(holdings_, layer_, residual, lane_);
+    holdings_.Charge(Activity::kLayers);
     routed_ = true;
     // The shards start first, so that they work while this device does.
     SHOAL_RETURN_IF_ERROR(exchange_.Dispatch(step_.id(), layer_, residual.rows));
     RunHeldExperts(holdings_, layer_, residual.rows, lane_);
     RunSharedExpert(holdings_, layer_, residual);
+    holdings_.Charge(Activity::kLayers);
     if (waiting()) return absl::OkStatus();
   }
   CombineExperts(holdings_, layer_++, residual, lane_);
+  holdings_.Charge(Activity::kLayers);
   routed_ = false;
   return absl::OkStatus();
 }
@@ -142,6 +147,7 @@ absl::StatusOr<std::span<const std::byte>> ForwardPass::Activations() {
 
 absl::Status ForwardPass::Sample(Sampler& sampler, cluster::StepResult& result) {
   const ModelSpec& spec = holdings_.spec();
+  holdings_.Charge(Activity::kOther);
   result.Clear();
   result.set_epoch(step_.epoch());
   result.set_id(step_.id());
@@ -168,6 +174,7 @@ absl::Status ForwardPass::Sample(Sampler& sampler, cluster::StepResult& result) 
       }
     }
   }
+  holdings_.Charge(Activity::kOutput);
   return absl::OkStatus();
 }
 

@@ -27,7 +27,7 @@ absl::Status Holdings::Apply(const Slice& slice, const RunShape& shape,
                              const LoadProgress& progress) {
   SHOAL_RETURN_IF_ERROR(device_.Wait(device_.Record(), kDeviceTimeout));
   Release(slice, shape);
-  TensorReader reader(spec_, device_, progress);
+  TensorReader reader(source_, device_, progress);
   for (const auto& [layer, wanted] : slice.experts) {
     SHOAL_RETURN_IF_ERROR(LoadExperts(layer, wanted, reader));
   }
@@ -40,9 +40,38 @@ absl::Status Holdings::Apply(const Slice& slice, const RunShape& shape,
     }
   }
   SHOAL_RETURN_IF_ERROR(LoadEnds(reader));
+  return CreateScratch();
+}
+
+absl::Status Holdings::CreateScratch() {
   SHOAL_ASSIGN_OR_RETURN(
-      scratch_, Scratch::Create(device_, ScratchOf(spec_, slice, shape, device_.info().threads)));
+      scratch_, Scratch::Create(device_, ScratchOf(spec_, slice_, shape_, device_.info().threads)));
+  size_t used = 0;
+  for (int layer = slice_.first_layer; layer < slice_.end_layer; ++layer) {
+    if (const MoeSpec* moe = spec_.layers[layer].moe()) {
+      expert_counts_[layer] = scratch_->expert_counts.subspan(used, moe->experts.size());
+      used += moe->experts.size();
+    }
+  }
   return absl::OkStatus();
+}
+
+void Holdings::Charge(Activity activity) {
+  device_.Lap(scratch_->clock.data, scratch_->clock.data + static_cast<int>(activity));
+}
+
+absl::StatusOr<Usage> Holdings::TakeUsage() {
+  if (!scratch_) return Usage();
+  SHOAL_ASSIGN_OR_RETURN(const auto clock, scratch_->TakeCounters(scratch_->clock));
+  const auto seconds = [&](Activity activity) { return 1e-9 * clock[static_cast<int>(activity)]; };
+  Usage usage{seconds(Activity::kLayers), seconds(Activity::kExperts), seconds(Activity::kDisk),
+              seconds(Activity::kOutput)};
+  SHOAL_ASSIGN_OR_RETURN(const auto counts, scratch_->TakeCounters(scratch_->expert_counts));
+  for (const auto& [layer, place] : expert_counts_) {
+    const uint64_t* first = counts.data() + (place.data - scratch_->expert_counts.data);
+    usage.expert_counts[layer].assign(first, first + place.size);
+  }
+  return usage;
 }
 
 // Frees first, so that the old plan's memory and the new one's are not needed at once.
@@ -51,6 +80,7 @@ void Holdings::Release(const Slice& slice, const RunShape& shape) {
   slice_ = slice;
   shape_ = shape;
   scratch_.reset();
+  expert_counts_.clear();
   const auto outside_stage = [&](const auto& entry) {
     return entry.first < slice.first_layer || entry.first >= slice.end_layer;
   };

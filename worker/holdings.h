@@ -8,16 +8,19 @@
 
 #include "kernels/device.h"
 #include "model/footprint.h"
+#include "model/weight_source.h"
 #include "worker/layer_weights.h"
 #include "worker/scratch.h"
+#include "worker/usage.h"
 
 namespace shoal {
 
 // Everything that a worker keeps on its device: weights, KV and scratch.
 class Holdings {
  public:
-  // Both must outlive this.
-  Holdings(const ModelSpec& spec, Device& device) : spec_(spec), device_(device) {}
+  // All three must outlive this.
+  Holdings(const ModelSpec& spec, WeightSource& source, Device& device)
+      : spec_(spec), source_(source), device_(device) {}
 
   // Changes what is held into `slice`. Layers, experts and KV that stay are neither read again nor
   // lost. After an error, only another Apply may follow; it keeps what this one had loaded.
@@ -37,6 +40,12 @@ class Holdings {
   Matrix output() const;
   // Empty if none of the layer's experts is held.
   DeviceSpan<const std::byte* const> expert_slots(int layer) const;
+  DeviceSpan<uint64_t> expert_counts(int layer) const { return expert_counts_.at(layer); }
+
+  // Charges the device's time since the last call to `activity`.
+  void Charge(Activity activity);
+  // What has happened since the last call or Apply. Waits for the device, and uses the scratch.
+  absl::StatusOr<Usage> TakeUsage();
 
   // Summed over the workers of any plan, this gives one number for one set of weights.
   uint64_t weights_digest() const;
@@ -61,11 +70,13 @@ class Holdings {
   absl::Status LoadEnds(TensorReader& reader);
   absl::Status LoadTensor(const TensorRef& ref, bool is_vector, TensorReader& reader,
                           std::optional<Tensor>& tensor);
+  absl::Status CreateScratch();
   bool tied() const { return spec_.output == spec_.embedding; }
   bool needs_embedding() const { return slice_.embeds() || (slice_.samples(spec_) && tied()); }
   const Tensor& output_tensor() const { return tied() ? *embedding_ : *output_; }
 
   const ModelSpec& spec_;
+  WeightSource& source_;
   Device& device_;
   Slice slice_;
   RunShape shape_;
@@ -76,6 +87,7 @@ class Holdings {
   std::optional<Tensor> output_norm_;
   std::optional<Tensor> output_;  // Unless it is tied to the embedding.
   std::optional<Scratch> scratch_;
+  std::map<int, DeviceSpan<uint64_t>> expert_counts_;  // In the scratch.
 };
 
 }  // namespace shoal

@@ -137,10 +137,13 @@ void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& la
   ops.MatMul(ops.normed, {weights.router.Into(logits)});
   ops.device.Route(logits, weights.choice_bias, moe.routing, lane.routes.first(routes),
                    lane.route_weights.first(routes));
+  ops.device.CountRoutes(lane.routes.first(routes), lane.route_weights.first(routes),
+                         holdings.expert_counts(layer));
   ops.device.Quantize(ops.normed, moe.experts[0].shape().input_format(), ops.scratch.expert_input);
 }
 
 void RunHeldExperts(Holdings& holdings, int layer, int rows, const Lane& lane) {
+  holdings.Charge(Activity::kOther);
   const DeviceSpan<const std::byte* const> slots = holdings.expert_slots(layer);
   if (slots.empty()) return;
   const MoeSpec& moe = MoeOf(holdings, layer);
@@ -149,6 +152,7 @@ void RunHeldExperts(Holdings& holdings, int layer, int rows, const Lane& lane) {
       {moe.experts[0].shape(), slots, rows, top_k, holdings.scratch().expert_input,
        lane.routes.first(rows * top_k), lane.expert_outputs},
       holdings.scratch().workspace);
+  holdings.Charge(Activity::kExperts);
 }
 
 void RunSharedExpert(Holdings& holdings, int layer, View residual) {

@@ -33,7 +33,19 @@ absl::StatusOr<Scratch> Scratch::Create(Device& device, const ScratchSizes& size
   place(scratch.expert_input, sizes.expert_input);
   place(scratch.gathered, sizes.gathered);
   place(scratch.workspace, sizes.workspace);
+  place(scratch.clock, sizes.clock);
+  place(scratch.expert_counts, sizes.expert_counts);
+  for (const DeviceSpan<uint64_t> counters : {scratch.clock, scratch.expert_counts}) {
+    scratch.Send(std::vector<uint64_t>(counters.size), counters);
+  }
   return scratch;
+}
+
+absl::StatusOr<std::vector<uint64_t>> Scratch::TakeCounters(DeviceSpan<uint64_t> counters) {
+  SHOAL_ASSIGN_OR_RETURN(const std::span<uint64_t> fetched, Fetch(counters));
+  std::vector<uint64_t> values(fetched.begin(), fetched.end());
+  Send(std::vector<uint64_t>(counters.size), counters);
+  return values;
 }
 
 void Scratch::SendBytes(std::span<const std::byte> from, std::byte* to) {

@@ -48,6 +48,9 @@ class Scratch {
     return std::span(reinterpret_cast<T*>(staging_.data()), from.size);
   }
 
+  // Waits for the device, returns the counters, and sets them to zero.
+  absl::StatusOr<std::vector<uint64_t>> TakeCounters(DeviceSpan<uint64_t> counters);
+
   size_t allocated_bytes() const { return memory_.size() + staging_.size(); }
 
   std::vector<Lane> lanes;
@@ -57,6 +60,9 @@ class Scratch {
   DeviceBytes expert_input;
   DeviceBytes gathered;  // Rows on their way to or from another worker.
   DeviceBytes workspace;
+  // These two add up across micro-batches, from zero.
+  DeviceSpan<uint64_t> clock;          // The time of the last lap, then a total for each Activity.
+  DeviceSpan<uint64_t> expert_counts;  // For each MoE layer of the stage in turn.
 
  private:
   explicit Scratch(Device& device) : device_(&device) {}

@@ -16,15 +16,10 @@ constexpr size_t kChunkBytes = 1 << 20;
 }  // namespace
 
 absl::Status TensorReader::ReadRows(const TensorRef& tensor, int first, int count) {
-  auto file = files_.find(tensor.file);
-  if (file == files_.end()) {
-    SHOAL_ASSIGN_OR_RETURN(File opened, File::Open(spec_.files[tensor.file]));
-    file = files_.emplace(tensor.file, std::move(opened)).first;
-  }
   const size_t row_bytes =
       FileRowBytes(tensor.file_type, tensor.transposed ? tensor.rows : tensor.cols);
   raw_.resize(count * row_bytes);
-  SHOAL_RETURN_IF_ERROR(file->second.ReadAt(tensor.offset + first * row_bytes, raw_));
+  SHOAL_RETURN_IF_ERROR(source_.Read(tensor, first * row_bytes, raw_));
   digest_ = XXH3_64bits_withSeed(raw_.data(), raw_.size(), digest_);
   bytes_read_ += raw_.size();
   if (progress_ && !progress_(bytes_read_)) return absl::CancelledError("loading was cancelled");

@@ -4,14 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "common/file.h"
 #include "kernels/device.h"
-#include "model/model_spec.h"
+#include "model/weight_source.h"
 
 namespace shoal {
 
@@ -25,8 +23,8 @@ using LoadProgress = std::function<bool(uint64_t bytes)>;
 // through a small buffer, so the worker's memory holds no second copy.
 class TensorReader {
  public:
-  TensorReader(const ModelSpec& spec, Device& device, LoadProgress progress)
-      : spec_(spec), device_(device), progress_(std::move(progress)) {}
+  TensorReader(WeightSource& source, Device& device, LoadProgress progress)
+      : source_(source), device_(device), progress_(std::move(progress)) {}
 
   absl::Status ReadMatrix(const TensorRef& tensor, std::byte* to);
   absl::Status ReadVector(const TensorRef& tensor, std::byte* to);
@@ -41,10 +39,9 @@ class TensorReader {
   absl::Status ReadTransposed(const TensorRef& tensor, const Matrix& matrix);
   std::span<const std::byte> Encode(DType type);
 
-  const ModelSpec& spec_;
+  WeightSource& source_;
   Device& device_;
   LoadProgress progress_;
-  std::map<int, File> files_;
   std::vector<std::byte> raw_;
   std::vector<float> values_;
   std::vector<std::byte> encoded_;

@@ -16,7 +16,8 @@ absl::StatusOr<std::vector<float>> ComputeLogits(const ModelSpec& spec,
   const int chunk = std::min(options.chunk, kMaxStepSequences);
   const RunShape shape{std::max(2, length), CeilDiv(length, kPageTokens), options.kv_type, chunk};
   SHOAL_RETURN_IF_ERROR(CheckRunShape(spec, shape));
-  Holdings holdings(spec, *device);
+  SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<WeightSource> source, OpenLocalWeights(spec));
+  Holdings holdings(spec, *source, *device);
   SHOAL_RETURN_IF_ERROR(holdings.Apply(WholeLayers(spec, 0, spec.layers.size()), shape, nullptr));
   NoShards shards;
   ForwardPass pass(holdings, holdings.scratch().lanes[0], shards);

@@ -31,7 +31,8 @@ TEST(Holdings, AllocatesExactlyWhatWasPlanned) {
   for (const char* architecture : kSyntheticArchitectures) {
     ASSERT_OK_AND_ASSIGN(const ModelSpec spec,
                          MakeSpec(dir, {.architecture = architecture, .legacy_mla = true}));
-    Holdings holdings(spec, *device);
+    ASSERT_OK_AND_ASSIGN(const auto source, OpenLocalWeights(spec));
+    Holdings holdings(spec, *source, *device);
     for (const Slice& slice : {WholeLayers(spec, 0, 4), WholeLayers(spec, 2, 4), Slice{0, 2},
                                Slice{.experts = WholeLayers(spec, 1, 3).experts}, Slice{}}) {
       Apply(holdings, slice);
@@ -46,15 +47,16 @@ TEST(Holdings, AllocatesExactlyWhatWasPlanned) {
 TEST(Holdings, AppliesAPlanAsADifference) {
   const TempDir dir;
   ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir, {}));
+  ASSERT_OK_AND_ASSIGN(const auto source, OpenLocalWeights(spec));
   ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice({}));
   const uint64_t expert_bytes = FileBytes(spec.first_moe()->experts[0]);
-  Holdings holdings(spec, *device);
+  Holdings holdings(spec, *source, *device);
   EXPECT_EQ(Apply(holdings, {.experts = {{1, {0, 5}}, {2, {3}}}}), 3 * expert_bytes);
   EXPECT_EQ(Apply(holdings, {.experts = {{1, {4, 5}}, {2, {3}}}}), expert_bytes);
   const std::byte* moved = holdings.expert_slots(1).data[5];
   EXPECT_EQ(holdings.expert_slots(1).data[0], nullptr);
 
-  Holdings fresh(spec, *device);
+  Holdings fresh(spec, *source, *device);
   Apply(fresh, holdings.slice());
   const size_t slot_bytes = spec.first_moe()->experts[0].shape().slot_bytes();
   EXPECT_TRUE(std::equal(moved, moved + slot_bytes, fresh.expert_slots(1).data[5]));
@@ -70,12 +72,13 @@ TEST(Holdings, AppliesAPlanAsADifference) {
 TEST(Holdings, GoesOnFromALoadThatWasCutShort) {
   const TempDir dir;
   ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir, {}));
+  ASSERT_OK_AND_ASSIGN(const auto source, OpenLocalWeights(spec));
   ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice({}));
   const Slice whole = WholeLayers(spec, 0, 4);
-  Holdings fresh(spec, *device);
+  Holdings fresh(spec, *source, *device);
   const uint64_t total = Apply(fresh, whole);
   for (const double share : {0.3, 0.9, 0.999}) {
-    Holdings holdings(spec, *device);
+    Holdings holdings(spec, *source, *device);
     EXPECT_THAT(
         holdings.Apply(whole, kShape, [&](uint64_t bytes) { return bytes < share * total; }),
         FailsWith("cancelled"));

@@ -61,7 +61,8 @@ class StageTest : public testing::Test {
   }
 
   Holdings& Hold(const Slice& slice) {
-    Holdings& holdings = holdings_.emplace_back(spec_, *device_);
+    WeightSource& source = *sources_.emplace_back(*OpenLocalWeights(spec_));
+    Holdings& holdings = holdings_.emplace_back(spec_, source, *device_);
     EXPECT_OK(holdings.Apply(slice, kShape, nullptr));
     return holdings;
   }
@@ -115,6 +116,7 @@ class StageTest : public testing::Test {
   ModelSpec spec_;
   std::unique_ptr<Device> device_;
   std::vector<int32_t> tokens_ = std::vector<int32_t>(128);
+  std::vector<std::unique_ptr<WeightSource>> sources_;
   std::deque<Holdings> holdings_;
   std::deque<QueueLink::Queue> queues_;
   std::vector<cluster::StepResult> results_;
