@@ -5,6 +5,7 @@ add_library(shoal_coordinator STATIC
   inference_service.cc
   membership_service.cc
   metrics.cc
+  model_service.cc
   output_text.cc
   page_pool.cc
   planner.cc

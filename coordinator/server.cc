@@ -11,6 +11,7 @@
 #include "coordinator/http_server.h"
 #include "coordinator/inference_service.h"
 #include "coordinator/membership_service.h"
+#include "coordinator/model_service.h"
 #include "proto/transport.h"
 
 namespace shoal {
@@ -44,6 +45,8 @@ class RunningServer final : public Server {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.RegisterService(membership_.get()).RegisterService(inference_.get());
+    SHOAL_ASSIGN_OR_RETURN(model_files_, MakeModelService(model_));
+    builder.RegisterService(model_files_.get());
     {
       absl::MutexLock lock(&health_mutex_);
       SHOAL_ASSIGN_OR_RETURN(grpc_, Listen(builder, grpc_address_));
@@ -86,6 +89,7 @@ class RunningServer final : public Server {
   Coordinator coordinator_;
   std::unique_ptr<grpc::Service> membership_;
   std::unique_ptr<grpc::Service> inference_;
+  std::unique_ptr<grpc::Service> model_files_;
   std::unique_ptr<grpc::Server> grpc_;
   std::unique_ptr<HttpServer> http_;
   Watchdog ticker_;

@@ -19,6 +19,7 @@ set(SHOAL_MODEL_PARSER_SOURCES ${parser_sources} PARENT_SCOPE)
 
 add_library(shoal_model STATIC
   ${parser_sources}
+  chunk.cc
   footprint.cc
   hub/cache.cc
   hub/download.cc

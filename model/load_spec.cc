@@ -172,15 +172,20 @@ LayerSpec FindLayer(TensorFinder& find, const Settings& s, const LayerSettings& 
 }
 
 // GGUF has no keys for Llama 3's scaling, but a tensor that divides each frequency.
-absl::Status DivideFrequencies(const TensorRef& tensor, ModelSpec& spec) {
+absl::Status DivideFrequencies(const TensorRef& tensor, WeightSource* weights, ModelSpec& spec) {
   const std::string& path = spec.files[tensor.file];
   absl::Status invalid =
       absl::InvalidArgumentError(absl::StrCat(path, ": tensor '", names::kRopeDivisors.gguf,
                                               "' should hold F32 factors of about 1 or more"));
   if (tensor.file_type != DType::kF32) return invalid;
   std::vector<float> divisors(tensor.cols);
-  SHOAL_ASSIGN_OR_RETURN(const File file, File::Open(path));
-  SHOAL_RETURN_IF_ERROR(file.ReadAt(tensor.offset, std::as_writable_bytes(std::span(divisors))));
+  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(divisors));
+  if (weights != nullptr) {
+    SHOAL_RETURN_IF_ERROR(weights->Read(tensor, 0, bytes));
+  } else {
+    SHOAL_ASSIGN_OR_RETURN(const File file, File::Open(path));
+    SHOAL_RETURN_IF_ERROR(file.ReadAt(tensor.offset, bytes));
+  }
   for (int pair = 0; pair < tensor.cols; ++pair) {
     if (!(divisors[pair] > 0.5F)) return invalid;
     spec.rope.frequencies[pair] /= divisors[pair];
@@ -201,6 +206,10 @@ absl::StatusOr<Settings> ReadSettings(const Checkpoint& checkpoint) {
 
 }  // namespace
 
+uint64_t SpecDigest(const Checkpoint& checkpoint, const SpecOptions& options) {
+  return HeaderDigest(checkpoint, options.quantize_q8_0 ? 1 : 0);
+}
+
 absl::StatusOr<ModelSpec> LoadSpec(const Checkpoint& checkpoint, const SpecOptions& options) {
   if (checkpoint.tensors.empty()) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -214,7 +223,7 @@ absl::StatusOr<ModelSpec> LoadSpec(const Checkpoint& checkpoint, const SpecOptio
       .name = ModelName(checkpoint),
       .architecture = s.architecture,
       .files = checkpoint.files,
-      .header_digest = HeaderDigest(checkpoint, options.quantize_q8_0 ? 1 : 0),
+      .header_digest = SpecDigest(checkpoint, options),
       .width = s.width,
       .vocab = s.vocab,
       .max_context = s.max_context(),
@@ -246,7 +255,7 @@ absl::StatusOr<ModelSpec> LoadSpec(const Checkpoint& checkpoint, const SpecOptio
         "leave out --quantize");
   }
   SHOAL_RETURN_IF_ERROR(find.status());
-  if (divisors) SHOAL_RETURN_IF_ERROR(DivideFrequencies(*divisors, spec));
+  if (divisors) SHOAL_RETURN_IF_ERROR(DivideFrequencies(*divisors, options.weights, spec));
   return spec;
 }
 

@@ -4,6 +4,7 @@
 #include "absl/status/statusor.h"
 #include "model/checkpoint.h"
 #include "model/model_spec.h"
+#include "model/weight_source.h"
 
 namespace shoal {
 
@@ -11,7 +12,11 @@ struct SpecOptions {
   // Hold float matrices as Q8_0, except routers and those whose rows are not whole blocks. It is an
   // error if that leaves none. The option is part of ModelSpec::header_digest.
   bool quantize_q8_0 = false;
+  WeightSource* weights = nullptr;  // Read instead of the checkpoint's files, if set.
 };
+
+// The header_digest that LoadSpec would give.
+uint64_t SpecDigest(const Checkpoint& checkpoint, const SpecOptions& options);
 
 // Reads no weights but a GGUF file's few RoPE factors. Refuses any setting or tensor that the spec
 // cannot express. Every error names a file.

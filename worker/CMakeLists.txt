@@ -24,6 +24,9 @@ add_library(shoal_worker STATIC
   peer.cc
   plan_view.cc
   shard_role.cc
+  source/chunk_cache.cc
+  source/remote_model.cc
+  source/worker_model.cc
   stage_role.cc
   worker.cc)
 target_link_libraries(shoal_worker PUBLIC shoal_compute shoal_proto)
