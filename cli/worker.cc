@@ -24,6 +24,10 @@ class WorkerCommand final : public Command {
       SHOAL_ASSIGN_OR_RETURN(memory_, ParseSize(text));
       return absl::OkStatus();
     };
+    const auto cache_size = [this](const std::string& text) -> absl::Status {
+      SHOAL_ASSIGN_OR_RETURN(model_.cache_bytes, ParseSize(text));
+      return absl::OkStatus();
+    };
     flags.Add("--join", join_, "The coordinator's gRPC address");
     flags.Add("--advertise", "HOST[:PORT]", advertise_,
               "Where other workers reach this one (default: its address toward the coordinator)");
@@ -35,7 +39,13 @@ class WorkerCommand final : public Command {
                  "The most that a plan may use (default: what is free)");
     flags.Add("--threads", threads_, 1,
               "Default: the CPUs that affinity and the cgroup quota allow");
-    flags.Add("--model", "MODEL", model_, "This host's copy (default: the coordinator's path)");
+    flags.Add("--model", "MODEL", model_.path,
+              "This host's copy (default: the coordinator's path if it is here, else --stream)");
+    flags.Switch("--stream", model_.stream, "Fetch this worker's slice from the coordinator");
+    flags.Add("--cache-dir", "DIR", model_.cache_dir,
+              "Keeps streamed weights (default: shoal/weights in XDG_CACHE_HOME or ~/.cache)");
+    flags.Custom("--cache-size", "SIZE", "", cache_size,
+                 "The cache's limit; 0 for no cache (default: half of the room on its disk)");
     flags.Add("--kernels", "NAME", kernels_,
               "A kernel set (default: the fastest that this CPU has)");
     flags.Add("--join-timeout", join_seconds_, 1, "Seconds to wait for the coordinator");
@@ -45,8 +55,9 @@ class WorkerCommand final : public Command {
   absl::Status Run() override {
     if (name_.empty()) name_ = absl::StrCat(HostName(), "-", getpid());
     if (!IsValidUtf8(name_)) return absl::InvalidArgumentError("--name is not valid UTF-8");
-    if (!model_.empty()) {
-      SHOAL_ASSIGN_OR_RETURN(model_, FetchModel(model_));
+    if (!model_.path.empty()) {
+      if (model_.stream) return absl::InvalidArgumentError("give --model or --stream, not both");
+      SHOAL_ASSIGN_OR_RETURN(model_.path, FetchModel(model_.path));
     }
     if (device_ != "all") return Work(device_);
     const std::vector<std::string> devices = LocalDevices();
@@ -63,7 +74,7 @@ class WorkerCommand final : public Command {
                                 .device = {opened, threads_.value_or(UsableCpus()), kernels_},
                                 .device_label = device,
                                 .memory_bytes = memory_.value_or(AvailableMemory()),
-                                .model_path = model_,
+                                .model = model_,
                                 .join_timeout = absl::Seconds(join_seconds_)};
     const StopSignal stop;
     return WithContext(RunWorker(options, Logger(name_, log_level_), stop.received()),
@@ -81,8 +92,13 @@ class WorkerCommand final : public Command {
         .memory_bytes = memory_,
         .flags = {"--join", join_.ToString(), "--join-timeout", absl::StrCat(join_seconds_),
                   "--log-level", LogLevelName(log_level_)}};
-    for (const auto& [flag, value] :
-         {std::pair("--advertise", advertise_), {"--model", model_}, {"--kernels", kernels_}}) {
+    if (model_.stream) options.flags.emplace_back("--stream");
+    const std::string cache_size = model_.cache_bytes ? absl::StrCat(*model_.cache_bytes) : "";
+    for (const auto& [flag, value] : {std::pair("--advertise", advertise_),
+                                      {"--model", model_.path},
+                                      {"--cache-dir", model_.cache_dir},
+                                      {"--cache-size", cache_size},
+                                      {"--kernels", kernels_}}) {
       if (!value.empty()) options.flags.insert(options.flags.end(), {flag, value});
     }
     const StopSignal stop;
@@ -100,7 +116,7 @@ class WorkerCommand final : public Command {
   std::string name_;
   std::optional<uint64_t> memory_;
   std::optional<int> threads_;
-  std::string model_;
+  ModelOptions model_;
   std::string kernels_;
   int join_seconds_ = 600;
   LogLevel log_level_ = LogLevel::kInfo;

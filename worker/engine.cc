@@ -3,8 +3,6 @@
 #include "absl/time/clock.h"
 #include "common/size.h"
 #include "common/status_macros.h"
-#include "model/checkpoint.h"
-#include "model/load_spec.h"
 #include "worker/shard_role.h"
 #include "worker/stage_role.h"
 
@@ -73,9 +71,9 @@ void Engine::ReadMail() {
 void Engine::ApplyPlan() {
   const absl::Status opened = OpenModel();
   const absl::StatusOr<PlanView> view =
-      opened.ok() ? ViewPlan(plan_, *spec_, options_.incarnation) : opened;
+      opened.ok() ? ViewPlan(plan_, model_->spec(), options_.incarnation) : opened;
   if (const absl::Status loaded = view.ok() ? Load(*view) : view.status(); !loaded.ok()) {
-    if (!absl::IsCancelled(loaded)) ReportFault(loaded, /*own_fault=*/true);
+    if (!absl::IsCancelled(loaded)) ReportFault(loaded, !absl::IsUnavailable(loaded));
     return;
   }
   cluster::WorkerMessage message;
@@ -85,6 +83,7 @@ void Engine::ApplyPlan() {
     return;
   }
   const Slice& slice = view->slice;
+  model_->LogTraffic();
   log_.Info("plan ", plan_.epoch(), ": holds ", slice.end_layer - slice.first_layer, " layers and ",
             slice.expert_count(), " experts in ", FormatSize(holdings_->allocated().total()),
             "; read ", FormatSize(loaded_bytes_));
@@ -96,26 +95,16 @@ void Engine::ApplyPlan() {
 }
 
 absl::Status Engine::OpenModel() {
-  const std::string& path = options_.model_path.empty() ? plan_.model_path() : options_.model_path;
-  const std::string wanted =
-      absl::StrCat(path, " ", plan_.header_digest(), " ", plan_.quantize_q8_0());
-  if (wanted == opened_) return absl::OkStatus();
-  opened_.clear();
+  if (model_) {
+    SHOAL_ASSIGN_OR_RETURN(const bool same_weights, model_->Resume(plan_));
+    if (same_weights) return absl::OkStatus();
+  }
   holdings_.reset();
-  const absl::StatusOr<Checkpoint> checkpoint = OpenCheckpoint(path);
-  if (!checkpoint.ok()) {
-    return {checkpoint.status().code(),
-            absl::StrCat(checkpoint.status().message(),
-                         "; give the worker its own copy of the model with --model")};
-  }
-  SHOAL_ASSIGN_OR_RETURN(spec_, LoadSpec(*checkpoint, {.quantize_q8_0 = plan_.quantize_q8_0()}));
-  if (spec_->header_digest != plan_.header_digest()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("its model ", path, " differs from the coordinator's ", plan_.model_path()));
-  }
-  SHOAL_ASSIGN_OR_RETURN(source_, OpenLocalWeights(*spec_));
-  holdings_.emplace(*spec_, *source_, device_);
-  opened_ = wanted;
+  model_.reset();
+  SHOAL_ASSIGN_OR_RETURN(
+      model_, OpenWorkerModel(plan_, options_.coordinator.ToString(), options_.model, log_,
+                              [this] { return stopping_.load(); }));
+  holdings_.emplace(model_->spec(), *model_, device_);
   return absl::OkStatus();
 }
 
@@ -160,11 +149,12 @@ absl::Status Engine::TakeRole(const PlanView& view, cluster::PlanProgress& progr
 absl::StatusOr<Peer> Engine::Dial(const PlanView& view, const cluster::Assignment& to,
                                   cluster::PlanProgress& progress) {
   SHOAL_ASSIGN_OR_RETURN(const Address address, ParseAddress(to.address()));
-  DialRequest request{Reachable(address, options_.coordinator_host).ToString(),
+  DialRequest request{Reachable(address, options_.coordinator.host).ToString(),
                       options_.incarnation, to.incarnation(), plan_.epoch()};
   if (!plan_.grpc_links_only() && to.host() == view.self->host()) {
     // A full step's rows fit, so the peer can start while this worker goes on computing.
-    request.ring_bytes = view.shape.step_rows * sizeof(float) * spec_->width + kDescriptionRoom;
+    request.ring_bytes =
+        view.shape.step_rows * sizeof(float) * model_->spec().width + kDescriptionRoom;
   }
   absl::StatusOr<std::unique_ptr<Link>> link = DialLink(request, bell_);
   if (!link.ok()) {

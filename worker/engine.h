@@ -14,6 +14,7 @@
 #include "worker/link/connector.h"
 #include "worker/plan_view.h"
 #include "worker/role.h"
+#include "worker/source/worker_model.h"
 
 namespace shoal {
 
@@ -23,8 +24,8 @@ class Engine {
  public:
   struct Options {
     uint64_t incarnation = 0;
-    std::string coordinator_host;
-    std::string model_path;                            // If empty, the plan's.
+    Address coordinator;
+    ModelOptions model;
     std::function<void(cluster::WorkerMessage)> send;  // To the coordinator. Must not block.
   };
 
@@ -64,9 +65,7 @@ class Engine {
   // Run()'s thread alone uses the rest.
   std::vector<cluster::CoordinatorMessage> reading_;
   cluster::Plan plan_;
-  std::string opened_;  // Identifies spec_.
-  std::optional<ModelSpec> spec_;
-  std::unique_ptr<WeightSource> source_;
+  std::unique_ptr<WorkerModel> model_;
   std::optional<Holdings> holdings_;
   uint64_t loaded_bytes_ = 0;
   std::unique_ptr<Role> role_;

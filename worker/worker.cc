@@ -30,7 +30,7 @@ class Worker {
         log_(log),
         stop_(stop),
         incarnation_(RandomId()),
-        engine_({incarnation_, options.coordinator.host, options.model_path,
+        engine_({incarnation_, options.coordinator, options.model,
                  [this](auto message) { Send(std::move(message)); }},
                 device, bell, log) {
     join_.set_protocol(cluster::PROTOCOL_VERSION);

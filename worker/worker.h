@@ -10,6 +10,7 @@
 #include "common/address.h"
 #include "common/logger.h"
 #include "kernels/open_device.h"
+#include "worker/source/model_options.h"
 
 namespace shoal {
 
@@ -22,7 +23,7 @@ struct WorkerOptions {
   DeviceOptions device;
   std::string device_label;  // As status shows it.
   uint64_t memory_bytes = 0;
-  std::string model_path;  // If empty, the coordinator's.
+  ModelOptions model;
   absl::Duration join_timeout = absl::Minutes(10);
 };
 
