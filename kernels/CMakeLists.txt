@@ -19,6 +19,8 @@ add_library(shoal_kernels STATIC
   speed_probe.cc
   workspace.cc)
 target_link_libraries(shoal_kernels PUBLIC shoal_common)
+# Converting weights at load is worth vectorizing. Neither flag changes a result.
+set_source_files_properties(row_codec.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 # cpu/simd/ is built once for each kernel set, and nothing else gets the set's instructions.
 function(shoal_add_kernel_set name)

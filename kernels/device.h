@@ -81,6 +81,7 @@ class Device {
 
   // Packs whole rows, given as model files store them, into a matrix with one head. They begin at
   // a multiple of kRowGroup, and end at one or at the last row. Returns when `rows` may be reused.
+  // Any thread may call it, beside any other call, for rows that no queued work uses.
   virtual absl::Status LoadRows(const Matrix& matrix, int first_row,
                                 std::span<const std::byte> rows) = 0;
 

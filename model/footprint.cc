@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
 #include "common/size.h"
 #include "kernels/device.h"
@@ -79,6 +80,7 @@ class ScratchSizer {
     const int top_k = moe.routing.top_k;
     Grow(sizes_.lane.routes, rows_ * top_k * sizeof(int32_t));
     Grow(sizes_.lane.expert_outputs, rows_ * top_k * spec_.width * sizeof(uint16_t));
+    Grow(sizes_.staging, ExpertTableBytes(moe));
     Grow(sizes_.expert_input, rows_ * ActivationRowBytes(shape.input_format(), spec_.width));
     Grow(sizes_.workspace, FfnWorkspaceBytes(shape, rows_, moe.experts.size(), top_k, threads_));
   }
@@ -212,13 +214,75 @@ size_t ExpertBytes(const MoeSpec& moe, size_t count) {
   return ExpertTableBytes(moe) + count * moe.experts[0].shape().slot_bytes();
 }
 
-size_t LeastExpertCacheBytes(const ModelSpec& spec) {
-  size_t bytes = 0;
-  for (const LayerSpec& layer : spec.layers) {
-    if (const MoeSpec* moe = layer.moe())
-      bytes = std::max(bytes, ExpertBytes(*moe, moe->routing.top_k));
+uint64_t FileBytes(const TensorRef& tensor, int rows) {
+  if (!tensor.transposed) return uint64_t{1} * rows * FileRowBytes(tensor.file_type, tensor.cols);
+  return uint64_t{1} * tensor.cols * FileRowBytes(tensor.file_type, rows);
+}
+
+// A few reads wait on a disk or a network even for one thread. Many add only buffers.
+int ReaderThreads(int threads) { return std::clamp(threads, 4, 32); }
+
+ReadBuffer ReadBufferOf(const TensorRef& tensor) {
+  // Small enough to be packed while it is still in the CPU's cache. Digests depend on it.
+  constexpr size_t kChunkBytes = 512 << 10;
+  int rows = tensor.rows;
+  if (!tensor.transposed) {
+    const size_t groups = std::max<size_t>(1, kChunkBytes / FileBytes(tensor, kRowGroup));
+    rows = std::min<size_t>(rows, groups * kRowGroup);
   }
+  const size_t float_rows = tensor.transposed ? rows + 1 : 1;
+  const bool converts = tensor.transposed || tensor.type != tensor.file_type;
+  return {rows, RoundUp<size_t>(FileBytes(tensor, rows), kDeviceAlignment),
+          RoundUp(float_rows * tensor.cols * sizeof(float), kDeviceAlignment),
+          converts ? RoundUp(rows * FileRowBytes(tensor.type, tensor.cols), kDeviceAlignment) : 0};
+}
+
+size_t ExpertCacheSizes::device_bytes() const {
+  size_t bytes = table;
+  for (const auto& [size, count] : slots) bytes += size * count;
   return bytes;
+}
+
+ExpertCacheSizes ExpertCacheOf(const ModelSpec& spec, const Slice& slice) {
+  ExpertCacheSizes sizes;
+  if (!slice.caches_experts()) return sizes;
+  std::map<size_t, size_t> served;
+  for (const auto& [layer, held] : slice.experts) {
+    const MoeSpec& moe = *spec.layers[layer].moe();
+    const FfnTensors& expert = moe.experts[0];
+    const size_t size = expert.shape().slot_bytes();
+    served[size] += held.size();
+    sizes.slots[size] = std::min<size_t>(served[size], moe.routing.top_k);
+    sizes.table = std::max(sizes.table, ExpertTableBytes(moe));
+    for (const TensorRef* tensor : {&expert.gate, &expert.up, &expert.down}) {
+      sizes.read_buffer = std::max(sizes.read_buffer, ReadBufferOf(*tensor).bytes());
+    }
+  }
+  uint64_t room =
+      slice.expert_cache_bytes - std::min(slice.expert_cache_bytes, sizes.device_bytes());
+  uint64_t unplaced = 0;
+  for (const auto& [size, count] : sizes.slots) unplaced += size * (served[size] - count);
+  for (auto& [size, count] : sizes.slots) {
+    const size_t left = served[size] - count;
+    const size_t more =
+        room >= unplaced ? left : absl::Uint128Low64(absl::uint128(left) * room / unplaced);
+    count += more;
+    room -= more * size;
+    unplaced -= left * size;
+  }
+  return sizes;
+}
+
+size_t LeastExpertCacheBytes(const ModelSpec& spec) {
+  ExpertCacheSizes sizes;
+  for (const LayerSpec& layer : spec.layers) {
+    if (const MoeSpec* moe = layer.moe()) {
+      size_t& count = sizes.slots[moe->experts[0].shape().slot_bytes()];
+      count = std::max<size_t>(count, moe->routing.top_k);
+      sizes.table = std::max(sizes.table, ExpertTableBytes(*moe));
+    }
+  }
+  return sizes.device_bytes();
 }
 
 std::optional<KvShape> KvShapeOf(const LayerSpec& layer, KvType type) {
@@ -263,10 +327,11 @@ Footprint FootprintOf(const ModelSpec& spec, const Slice& slice, const RunShape&
     footprint.kv += KvBytes(spec.layers[layer], shape);
   }
   for (const auto& [layer, held] : slice.experts) {
-    if (slice.expert_cache_bytes > 0) break;
+    if (slice.caches_experts()) break;
     footprint.weights += ExpertBytes(*spec.layers[layer].moe(), held.size());
   }
-  footprint.weights += slice.expert_cache_bytes;
+  const ExpertCacheSizes cache = ExpertCacheOf(spec, slice);
+  footprint.weights += cache.device_bytes();
   if (slice.embeds()) footprint.weights += MatrixBytes(spec.embedding);
   if (slice.samples(spec)) {
     footprint.weights += VectorBytes(spec.output_norm);
@@ -275,7 +340,8 @@ Footprint FootprintOf(const ModelSpec& spec, const Slice& slice, const RunShape&
     }
   }
   const ScratchSizes scratch = ScratchOf(spec, slice, shape, threads);
-  footprint.scratch = scratch.device_bytes() + scratch.staging;
+  footprint.scratch =
+      scratch.device_bytes() + scratch.staging + ReaderThreads(threads) * cache.read_buffer;
   return footprint;
 }
 

@@ -42,6 +42,7 @@ struct Slice {
   bool samples(const ModelSpec& spec) const {
     return has_stage() && end_layer == spec.layers.size();
   }
+  bool caches_experts() const { return expert_cache_bytes > 0 && !experts.empty(); }
   int expert_count() const;
 };
 
@@ -56,7 +57,39 @@ size_t LayerBytes(const LayerSpec& layer);
 size_t ExpertTableBytes(const MoeSpec& moe);
 size_t ExpertBytes(const MoeSpec& moe, size_t count);
 
-// The smallest expert cache that can run the model.
+// The bytes that its file has for so many of a tensor's rows.
+uint64_t FileBytes(const TensorRef& tensor, int rows);
+
+// How many threads read weights for a device with `threads` threads.
+int ReaderThreads(int threads);
+
+// What one of them needs on the host for a tensor, which it takes `rows` at a time.
+struct ReadBuffer {
+  int rows = 0;
+  size_t stored = 0;
+  size_t floats = 0;
+  size_t converted = 0;  // Zero if the rows go to the device as they are stored.
+
+  size_t bytes() const { return stored + floats + converted; }
+};
+
+ReadBuffer ReadBufferOf(const TensorRef& tensor);
+
+// One table, then a pool of slots for each size of expert.
+struct ExpertCacheSizes {
+  size_t table = 0;
+  std::map<size_t, size_t> slots;  // A size, and how many there are of it.
+  size_t read_buffer = 0;          // On the host, for each of the ReaderThreads.
+
+  size_t device_bytes() const;
+  bool operator==(const ExpertCacheSizes&) const = default;
+};
+
+// Empty if the slice has no cache. Each pool holds about the same share of its experts. It takes no
+// more than expert_cache_bytes if that is at least LeastExpertCacheBytes.
+ExpertCacheSizes ExpertCacheOf(const ModelSpec& spec, const Slice& slice);
+
+// The smallest expert cache that can run any slice of the model: one token's experts of each size.
 size_t LeastExpertCacheBytes(const ModelSpec& spec);
 
 std::optional<KvShape> KvShapeOf(const LayerSpec& layer, KvType type);

@@ -1,5 +1,6 @@
 # What runs a slice of a model on a device, with no threads or sockets.
 add_library(shoal_compute STATIC
+  expert_cache.cc
   expert_exchange.cc
   forward_pass.cc
   holdings.cc

@@ -86,7 +86,7 @@ void Engine::ApplyPlan() {
   model_->LogTraffic();
   log_.Info("plan ", plan_.epoch(), ": holds ", slice.end_layer - slice.first_layer, " layers and ",
             slice.expert_count(), " experts in ", FormatSize(holdings_->allocated().total()),
-            "; read ", FormatSize(loaded_bytes_));
+            "; read ", FormatSize(holdings_->bytes_read()));
   progress.set_epoch(plan_.epoch());
   progress.set_loaded_bytes(loaded_bytes_);
   progress.set_ready(true);

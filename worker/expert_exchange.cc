@@ -120,7 +120,7 @@ absl::StatusOr<std::span<const std::byte>> ExpertShard::Answer(const cluster::Ex
   const Lane& lane = scratch.lanes[0];
   scratch.Send(input, scratch.expert_input);
   scratch.Send(routes, lane.routes);
-  RunHeldExperts(holdings_, call.layer(), rows, lane);
+  SHOAL_RETURN_IF_ERROR(RunHeldExperts(holdings_, call.layer(), rows, lane));
   return FetchRows(holdings_, lane.expert_outputs.as<std::byte>().data, answered_,
                    ExpertOutputRowBytes(moe));
 }

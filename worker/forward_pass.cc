@@ -110,7 +110,7 @@ absl::Status ForwardPass::Advance() {
     routed_ = true;
     // The shards start first, so that they work while this device does.
     SHOAL_RETURN_IF_ERROR(exchange_.Dispatch(step_.id(), layer_, residual.rows));
-    RunHeldExperts(holdings_, layer_, residual.rows, lane_);
+    SHOAL_RETURN_IF_ERROR(RunHeldExperts(holdings_, layer_, residual.rows, lane_));
     RunSharedExpert(holdings_, layer_, residual);
     holdings_.Charge(Activity::kLayers);
     if (waiting()) return absl::OkStatus();

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
+#include "common/size.h"
 #include "common/status_macros.h"
 
 namespace shoal {
@@ -15,6 +17,15 @@ namespace {
 uint64_t Placed(uint64_t digest, int layer, int expert) {
   const std::array<int, 2> place = {layer, expert};
   return XXH3_64bits_withSeed(place.data(), sizeof(place), digest);
+}
+
+template <typename T>
+void KeepHeld(const Slice& slice, int layer, std::map<int, T>& by_expert) {
+  const auto held = slice.experts.find(layer);
+  std::erase_if(by_expert, [&](const auto& entry) {
+    return held == slice.experts.end() ||
+           !std::binary_search(held->second.begin(), held->second.end(), entry.first);
+  });
 }
 
 Matrix MatrixAt(const TensorRef& tensor, const Allocation& memory) {
@@ -27,20 +38,27 @@ absl::Status Holdings::Apply(const Slice& slice, const RunShape& shape,
                              const LoadProgress& progress) {
   SHOAL_RETURN_IF_ERROR(device_.Wait(device_.Record(), kDeviceTimeout));
   Release(slice, shape);
-  TensorReader reader(source_, device_, progress);
-  for (const auto& [layer, wanted] : slice.experts) {
-    SHOAL_RETURN_IF_ERROR(LoadExperts(layer, wanted, reader));
-  }
-  for (int index = slice.first_layer; index < slice.end_layer; ++index) {
-    if (!layers_.contains(index)) {
+  SHOAL_ASSIGN_OR_RETURN(auto reader, TensorReader::Start(source_, device_, progress));
+  const absl::Status loaded = Load(*reader);
+  bytes_read_ = reader->bytes_read();
+  reader.reset();  // Its buffers make room for the scratch.
+  return loaded.ok() ? CreateScratch() : loaded;
+}
+
+absl::Status Holdings::Load(TensorReader& reader) {
+  SHOAL_RETURN_IF_ERROR(slice_.caches_experts() ? LoadCachedExperts(reader)
+                                                : LoadResidentExperts(reader));
+  for (int index = slice_.first_layer; index < slice_.end_layer; ++index) {
+    if (layers_.contains(index)) {
+      SHOAL_RETURN_IF_ERROR(reader.Read(layers_[index].memory.size()));
+    } else {
       SHOAL_ASSIGN_OR_RETURN(layers_[index], LoadLayer(spec_.layers[index], device_, reader));
     }
     if (!kv_.contains(index)) {
-      SHOAL_ASSIGN_OR_RETURN(kv_[index], device_.Allocate(KvBytes(spec_.layers[index], shape)));
+      SHOAL_ASSIGN_OR_RETURN(kv_[index], device_.Allocate(KvBytes(spec_.layers[index], shape_)));
     }
   }
-  SHOAL_RETURN_IF_ERROR(LoadEnds(reader));
-  return CreateScratch();
+  return LoadEnds(reader);
 }
 
 absl::Status Holdings::CreateScratch() {
@@ -56,6 +74,28 @@ absl::Status Holdings::CreateScratch() {
   return absl::OkStatus();
 }
 
+absl::Status Holdings::RunExperts(int layer, ExpertBatch batch) {
+  Charge(Activity::kOther);
+  if (!slice_.experts.contains(layer)) return absl::OkStatus();
+  const auto run = [&] {
+    device_.Experts(batch, scratch_->workspace);
+    Charge(Activity::kExperts);
+  };
+  if (!cache_) {
+    batch.slots = expert_slots(layer);
+    run();
+    return absl::OkStatus();
+  }
+  SHOAL_ASSIGN_OR_RETURN(const std::span<const int32_t> routes, scratch_->Fetch(batch.routes));
+  cache_->Want(layer, routes, usage_);
+  while (cache_->wanting()) {
+    SHOAL_ASSIGN_OR_RETURN(batch.slots, cache_->NextWave(*scratch_));
+    Charge(Activity::kDisk);
+    run();
+  }
+  return absl::OkStatus();
+}
+
 void Holdings::Charge(Activity activity) {
   device_.Lap(scratch_->clock.data, scratch_->clock.data + static_cast<int>(activity));
 }
@@ -64,8 +104,11 @@ absl::StatusOr<Usage> Holdings::TakeUsage() {
   if (!scratch_) return Usage();
   SHOAL_ASSIGN_OR_RETURN(const auto clock, scratch_->TakeCounters(scratch_->clock));
   const auto seconds = [&](Activity activity) { return 1e-9 * clock[static_cast<int>(activity)]; };
-  Usage usage{seconds(Activity::kLayers), seconds(Activity::kExperts), seconds(Activity::kDisk),
-              seconds(Activity::kOutput)};
+  Usage usage = std::exchange(usage_, {});
+  usage.layer_seconds = seconds(Activity::kLayers);
+  usage.expert_seconds = seconds(Activity::kExperts);
+  usage.disk_seconds = seconds(Activity::kDisk);
+  usage.output_seconds = seconds(Activity::kOutput);
   SHOAL_ASSIGN_OR_RETURN(const auto counts, scratch_->TakeCounters(scratch_->expert_counts));
   for (const auto& [layer, place] : expert_counts_) {
     const uint64_t* first = counts.data() + (place.data - scratch_->expert_counts.data);
@@ -81,12 +124,18 @@ void Holdings::Release(const Slice& slice, const RunShape& shape) {
   shape_ = shape;
   scratch_.reset();
   expert_counts_.clear();
+  usage_ = {};
   const auto outside_stage = [&](const auto& entry) {
     return entry.first < slice.first_layer || entry.first >= slice.end_layer;
   };
   std::erase_if(layers_, outside_stage);
   std::erase_if(kv_, outside_stage);
-  std::erase_if(experts_, [&](const auto& entry) { return !slice.experts.contains(entry.first); });
+  std::erase_if(experts_, [&](const auto& entry) {
+    return slice.caches_experts() || !slice.experts.contains(entry.first);
+  });
+  if (cache_ && cache_->sizes() != ExpertCacheOf(spec_, slice)) cache_.reset();
+  for (auto& [layer, held] : experts_) KeepHeld(slice, layer, held.slots);
+  for (auto& [layer, digests] : expert_digests_) KeepHeld(slice, layer, digests);
   if (!needs_embedding()) embedding_.reset();
   if (!slice.samples(spec_)) {
     output_norm_.reset();
@@ -94,37 +143,72 @@ void Holdings::Release(const Slice& slice, const RunShape& shape) {
   }
 }
 
-// A layer's slots are one allocation of exactly the planned size. If its experts change, those
-// that stay are copied to a new one.
-absl::Status Holdings::LoadExperts(int layer, const std::vector<int>& wanted,
-                                   TensorReader& reader) {
-  Experts& held = experts_[layer];
-  if (std::equal(wanted.begin(), wanted.end(), held.slots.begin(), held.slots.end(),
-                 [](int expert, const auto& slot) { return expert == slot.first; })) {
-    return absl::OkStatus();
+absl::Status Holdings::LoadCachedExperts(TensorReader& reader) {
+  const ExpertCacheSizes sizes = ExpertCacheOf(spec_, slice_);
+  if (sizes.device_bytes() > slice_.expert_cache_bytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("an expert cache of ", FormatSize(slice_.expert_cache_bytes),
+                     " is too small; these experts need ", FormatSize(sizes.device_bytes())));
   }
-  const MoeSpec& moe = *spec_.layers[layer].moe();
-  const size_t slot_bytes = moe.experts[0].shape().slot_bytes();
-  Experts next;
-  SHOAL_ASSIGN_OR_RETURN(next.memory, device_.Allocate(ExpertBytes(moe, wanted.size())));
-  std::vector<const std::byte*> table(moe.experts.size());
-  std::byte* slot = next.memory.data() + ExpertTableBytes(moe);
-  absl::Status status;
-  for (size_t i = 0; i < wanted.size() && status.ok(); ++i, slot += slot_bytes) {
-    const int expert = wanted[i];
-    table[expert] = slot;
-    if (const auto kept = held.slots.find(expert); kept != held.slots.end()) {
-      device_.CopyRows(kept->second.data, {}, slot, {}, 1, slot_bytes);
-      next.slots[expert] = {slot, kept->second.digest};
+  if (!cache_) {
+    SHOAL_ASSIGN_OR_RETURN(cache_, ExpertCache::Create(spec_, source_, device_, sizes));
+  }
+  return cache_->Serve(slice_, expert_digests_, reader);
+}
+
+absl::Status Holdings::LoadResidentExperts(TensorReader& reader) {
+  // Layers that give memory back go before those that take more.
+  std::vector<int> growing;
+  for (const auto& [layer, wanted] : slice_.experts) {
+    if (experts_[layer].memory.size() < ExpertBytes(*spec_.layers[layer].moe(), wanted.size())) {
+      growing.push_back(layer);
     } else {
-      status = reader.ReadFfn(moe.experts[expert], slot);
-      next.slots[expert] = {slot, reader.TakeDigest()};
+      SHOAL_RETURN_IF_ERROR(LoadExperts(layer, wanted, reader));
     }
   }
-  device_.Upload(std::as_bytes(std::span(table)), next.memory.data());
-  status.Update(device_.Wait(device_.Record(), kDeviceTimeout));
-  if (status.ok()) held = std::move(next);
-  return status;
+  for (const int layer : growing) {
+    SHOAL_RETURN_IF_ERROR(LoadExperts(layer, slice_.experts[layer], reader));
+  }
+  return absl::OkStatus();
+}
+
+// A layer's slots are one allocation of exactly the planned size. New experts take the slots of
+// those that leave. Only if their number changes are those that stay copied to a new allocation.
+absl::Status Holdings::LoadExperts(int layer, const std::vector<int>& wanted,
+                                   TensorReader& reader) {
+  const MoeSpec& moe = *spec_.layers[layer].moe();
+  const size_t slot_bytes = moe.experts[0].shape().slot_bytes();
+  Experts& held = experts_[layer];
+  if (const size_t bytes = ExpertBytes(moe, wanted.size()); bytes != held.memory.size()) {
+    SHOAL_ASSIGN_OR_RETURN(Allocation memory, device_.Allocate(bytes));
+    std::byte* next = memory.data() + ExpertTableBytes(moe);
+    for (auto& [expert, slot] : held.slots) {
+      device_.CopyRows(std::exchange(slot, next), {}, next, {}, 1, slot_bytes);
+      next += slot_bytes;
+    }
+    const Allocation old = std::exchange(held.memory, std::move(memory));
+    SHOAL_RETURN_IF_ERROR(device_.Wait(device_.Record(), kDeviceTimeout));
+  }
+
+  std::set<std::byte*> taken;
+  for (const auto& [expert, slot] : held.slots) taken.insert(slot);
+  std::map<int, std::byte*> slots = held.slots;
+  std::map<int, uint64_t> digests;
+  std::byte* next = held.memory.data() + ExpertTableBytes(moe);
+  for (const int expert : wanted) {
+    if (slots.contains(expert)) continue;
+    while (!taken.insert(next).second) next += slot_bytes;
+    slots[expert] = next;
+    reader.AddFfn(moe.experts[expert], next, digests[expert]);
+  }
+  SHOAL_RETURN_IF_ERROR(reader.Read(held.memory.size()));
+  held.slots = std::move(slots);
+  for (const auto& [expert, digest] : digests) expert_digests_[layer][expert] = digest;
+
+  std::vector<const std::byte*> table(moe.experts.size());
+  for (const auto& [expert, slot] : held.slots) table[expert] = slot;
+  device_.Upload(std::as_bytes(std::span(table)), held.memory.data());
+  return device_.Wait(device_.Record(), kDeviceTimeout);
 }
 
 absl::Status Holdings::LoadEnds(TensorReader& reader) {
@@ -138,12 +222,17 @@ absl::Status Holdings::LoadEnds(TensorReader& reader) {
 
 absl::Status Holdings::LoadTensor(const TensorRef& ref, bool is_vector, TensorReader& reader,
                                   std::optional<Tensor>& tensor) {
-  if (tensor) return absl::OkStatus();
+  if (tensor) return reader.Read(tensor->memory.size());
   SHOAL_ASSIGN_OR_RETURN(Allocation memory,
                          device_.Allocate(is_vector ? VectorBytes(ref) : MatrixBytes(ref)));
-  SHOAL_RETURN_IF_ERROR(is_vector ? reader.ReadVector(ref, memory.data())
-                                  : reader.ReadMatrix(ref, memory.data()));
-  tensor = Tensor{std::move(memory), reader.TakeDigest()};
+  uint64_t digest = 0;
+  if (is_vector) {
+    reader.AddVector(ref, memory.data(), digest);
+  } else {
+    reader.AddMatrix(ref, memory.data(), digest);
+  }
+  SHOAL_RETURN_IF_ERROR(reader.Read(memory.size()));
+  tensor = Tensor{std::move(memory), digest};
   return absl::OkStatus();
 }
 
@@ -169,8 +258,8 @@ DeviceSpan<const std::byte* const> Holdings::expert_slots(int layer) const {
 uint64_t Holdings::weights_digest() const {
   uint64_t sum = 0;
   for (const auto& [index, weights] : layers_) sum += Placed(weights.digest, index, -1);
-  for (const auto& [index, experts] : experts_) {
-    for (const auto& [expert, slot] : experts.slots) sum += Placed(slot.digest, index, expert);
+  for (const auto& [index, digests] : expert_digests_) {
+    for (const auto& [expert, digest] : digests) sum += Placed(digest, index, expert);
   }
   if (slice_.embeds()) sum += Placed(embedding_->digest, -1, 0);
   if (slice_.samples(spec_)) {
@@ -188,6 +277,10 @@ Footprint Holdings::allocated() const {
   }
   for (const auto& [index, memory] : kv_) footprint.kv += memory.size();
   if (scratch_) footprint.scratch = scratch_->allocated_bytes();
+  if (cache_) {
+    footprint.weights += cache_->device_bytes();
+    footprint.scratch += cache_->staging_bytes();
+  }
   return footprint;
 }
 

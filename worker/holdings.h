@@ -3,12 +3,14 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "kernels/device.h"
 #include "model/footprint.h"
 #include "model/weight_source.h"
+#include "worker/expert_cache.h"
 #include "worker/layer_weights.h"
 #include "worker/scratch.h"
 #include "worker/usage.h"
@@ -38,9 +40,12 @@ class Holdings {
   Matrix embedding() const;
   DeviceVector output_norm() const;
   Matrix output() const;
-  // Empty if none of the layer's experts is held.
+  // Empty if none of the layer's experts is resident.
   DeviceSpan<const std::byte* const> expert_slots(int layer) const;
   DeviceSpan<uint64_t> expert_counts(int layer) const { return expert_counts_.at(layer); }
+
+  // Runs those of the batch's experts that the slice holds, resident or not. Ignores `batch.slots`.
+  absl::Status RunExperts(int layer, ExpertBatch batch);
 
   // Charges the device's time since the last call to `activity`.
   void Charge(Activity activity);
@@ -50,6 +55,8 @@ class Holdings {
   // Summed over the workers of any plan, this gives one number for one set of weights.
   uint64_t weights_digest() const;
   Footprint allocated() const;
+  // What the last Apply read from the source.
+  uint64_t bytes_read() const { return bytes_read_; }
 
  private:
   struct Tensor {
@@ -58,14 +65,13 @@ class Holdings {
   };
   struct Experts {
     Allocation memory;
-    struct Slot {
-      std::byte* data;
-      uint64_t digest;
-    };
-    std::map<int, Slot> slots;  // By expert.
+    std::map<int, std::byte*> slots;  // By expert.
   };
 
   void Release(const Slice& slice, const RunShape& shape);
+  absl::Status Load(TensorReader& reader);
+  absl::Status LoadCachedExperts(TensorReader& reader);
+  absl::Status LoadResidentExperts(TensorReader& reader);
   absl::Status LoadExperts(int layer, const std::vector<int>& wanted, TensorReader& reader);
   absl::Status LoadEnds(TensorReader& reader);
   absl::Status LoadTensor(const TensorRef& ref, bool is_vector, TensorReader& reader,
@@ -83,11 +89,15 @@ class Holdings {
   std::map<int, LayerWeights> layers_;
   std::map<int, Allocation> kv_;
   std::map<int, Experts> experts_;
+  std::unique_ptr<ExpertCache> cache_;  // Instead of experts_.
+  ExpertDigests expert_digests_;
   std::optional<Tensor> embedding_;
   std::optional<Tensor> output_norm_;
   std::optional<Tensor> output_;  // Unless it is tied to the embedding.
   std::optional<Scratch> scratch_;
   std::map<int, DeviceSpan<uint64_t>> expert_counts_;  // In the scratch.
+  Usage usage_;                                        // What the host counts.
+  uint64_t bytes_read_ = 0;
 };
 
 }  // namespace shoal

@@ -142,17 +142,16 @@ void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& la
   ops.device.Quantize(ops.normed, moe.experts[0].shape().input_format(), ops.scratch.expert_input);
 }
 
-void RunHeldExperts(Holdings& holdings, int layer, int rows, const Lane& lane) {
-  holdings.Charge(Activity::kOther);
-  const DeviceSpan<const std::byte* const> slots = holdings.expert_slots(layer);
-  if (slots.empty()) return;
+absl::Status RunHeldExperts(Holdings& holdings, int layer, int rows, const Lane& lane) {
   const MoeSpec& moe = MoeOf(holdings, layer);
   const int top_k = moe.routing.top_k;
-  holdings.device().Experts(
-      {moe.experts[0].shape(), slots, rows, top_k, holdings.scratch().expert_input,
-       lane.routes.first(rows * top_k), lane.expert_outputs},
-      holdings.scratch().workspace);
-  holdings.Charge(Activity::kExperts);
+  return holdings.RunExperts(layer, {moe.experts[0].shape(),
+                                     {},
+                                     rows,
+                                     top_k,
+                                     holdings.scratch().expert_input,
+                                     lane.routes.first(rows * top_k),
+                                     lane.expert_outputs});
 }
 
 void RunSharedExpert(Holdings& holdings, int layer, View residual) {

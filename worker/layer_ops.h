@@ -24,7 +24,7 @@ void RunDenseFfn(Holdings& holdings, int layer, View residual);
 // Fills the lane's routes and weights, and the scratch's expert_input.
 void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& lane);
 // From expert_input to the lane's expert_outputs, for the experts that are held here.
-void RunHeldExperts(Holdings& holdings, int layer, int rows, const Lane& lane);
+absl::Status RunHeldExperts(Holdings& holdings, int layer, int rows, const Lane& lane);
 void RunSharedExpert(Holdings& holdings, int layer, View residual);
 void CombineExperts(Holdings& holdings, int layer, View residual, const Lane& lane);
 

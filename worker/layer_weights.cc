@@ -10,10 +10,11 @@
 namespace shoal {
 namespace {
 
-// Lays tensors out one after another. After the first error it reads nothing more.
+// Lays tensors out one after another. After the first error it queues nothing more.
 class LayerLoader {
  public:
-  LayerLoader(DeviceBytes memory, TensorReader& reader) : free_(memory), reader_(reader) {}
+  LayerLoader(DeviceBytes memory, TensorReader& reader, uint64_t& digest)
+      : free_(memory), reader_(reader), digest_(digest) {}
 
   std::monostate Load(std::monostate absent) { return absent; }
 
@@ -56,7 +57,7 @@ class LayerLoader {
   DeviceVector Vector(const std::optional<TensorRef>& tensor) {
     if (!tensor) return {};
     std::byte* data = Take(VectorBytes(*tensor));
-    if (status_.ok()) status_ = reader_.ReadVector(*tensor, data);
+    if (status_.ok()) reader_.AddVector(*tensor, data, digest_);
     return DeviceBytes{data, tensor->cols * sizeof(float)}.as<const float>();
   }
 
@@ -64,7 +65,7 @@ class LayerLoader {
     const size_t bytes = MatrixBytes(heads[0]);
     std::byte* data = Take(bytes * heads.size());
     for (size_t head = 0; head < heads.size() && status_.ok(); ++head) {
-      status_ = reader_.ReadMatrix(heads[head], data + head * bytes);
+      reader_.AddMatrix(heads[head], data + head * bytes, digest_);
     }
     return {{heads[0].type, heads[0].rows, heads[0].cols, data, static_cast<int>(heads.size())}};
   }
@@ -76,12 +77,13 @@ class LayerLoader {
 
   const std::byte* Slot(const FfnTensors& ffn) {
     std::byte* slot = Take(ffn.shape().slot_bytes());
-    if (status_.ok()) status_ = reader_.ReadFfn(ffn, slot);
+    if (status_.ok()) reader_.AddFfn(ffn, slot, digest_);
     return slot;
   }
 
   DeviceBytes free_;
   TensorReader& reader_;
+  uint64_t& digest_;
   absl::Status status_;
 };
 
@@ -91,11 +93,11 @@ absl::StatusOr<LayerWeights> LoadLayer(const LayerSpec& spec, Device& device,
                                        TensorReader& reader) {
   LayerWeights weights;
   SHOAL_ASSIGN_OR_RETURN(weights.memory, device.Allocate(LayerBytes(spec)));
-  LayerLoader loader(weights.memory.bytes(), reader);
+  LayerLoader loader(weights.memory.bytes(), reader, weights.digest);
   std::visit([&](const auto& mixer) { weights.mixer = loader.Load(mixer); }, spec.mixer);
   std::visit([&](const auto& ffn) { weights.ffn = loader.Load(ffn); }, spec.ffn);
   SHOAL_RETURN_IF_ERROR(loader.Finish());
-  weights.digest = reader.TakeDigest();
+  SHOAL_RETURN_IF_ERROR(reader.Read(weights.memory.size()));
   return weights;
 }
 

@@ -3,80 +3,192 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <span>
+#include <system_error>
 
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "kernels/row_codec.h"
+#include "model/footprint.h"
 
 namespace shoal {
 namespace {
 
-// Small enough to be packed while it is still in the CPU's cache.
-constexpr size_t kChunkBytes = 1 << 20;
+constexpr absl::Duration kProgressPeriod = absl::Milliseconds(50);
+
+// A row at a time, so that its floats stay in the nearest cache.
+void Convert(const TensorRef& tensor, int rows, const std::byte* from, float* floats,
+             std::byte* to) {
+  const std::span row(floats, tensor.cols);
+  for (int i = 0; i < rows; ++i) {
+    DecodeRow(tensor.file_type, from + i * FileRowBytes(tensor.file_type, tensor.cols), row);
+    EncodeRow(tensor.type, row, to + i * FileRowBytes(tensor.type, tensor.cols));
+  }
+}
+
+void ConvertTransposed(const TensorRef& tensor, const std::byte* from, float* floats,
+                       std::byte* to) {
+  const size_t rows = tensor.rows;
+  const std::span stored(floats, rows * tensor.cols);
+  const std::span row(floats + stored.size(), tensor.cols);
+  DecodeRow(tensor.file_type, from, stored);
+  for (size_t i = 0; i < rows; ++i) {
+    for (size_t col = 0; col < row.size(); ++col) row[col] = stored[col * rows + i];
+    EncodeRow(tensor.type, row, to + i * FileRowBytes(tensor.type, tensor.cols));
+  }
+}
 
 }  // namespace
 
-absl::Status TensorReader::ReadRows(const TensorRef& tensor, int first, int count) {
-  const size_t row_bytes =
-      FileRowBytes(tensor.file_type, tensor.transposed ? tensor.rows : tensor.cols);
-  raw_.resize(count * row_bytes);
-  SHOAL_RETURN_IF_ERROR(source_.Read(tensor, first * row_bytes, raw_));
-  digest_ = XXH3_64bits_withSeed(raw_.data(), raw_.size(), digest_);
-  bytes_read_ += raw_.size();
-  if (progress_ && !progress_(bytes_read_)) return absl::CancelledError("loading was cancelled");
-  return absl::OkStatus();
-}
-
-std::span<const std::byte> TensorReader::Encode(DType type) {
-  encoded_.resize(FileRowBytes(type, values_.size()));
-  EncodeRow(type, values_, encoded_.data());
-  return encoded_;
-}
-
-absl::Status TensorReader::ReadTransposed(const TensorRef& tensor, const Matrix& matrix) {
-  SHOAL_RETURN_IF_ERROR(ReadRows(tensor, 0, tensor.cols));
-  const size_t rows = tensor.rows;
-  const size_t cols = tensor.cols;
-  std::vector<float> stored(rows * cols);
-  DecodeRow(tensor.file_type, raw_.data(), stored);
-  values_.resize(stored.size());
-  for (size_t row = 0; row < rows; ++row) {
-    for (size_t col = 0; col < cols; ++col) values_[row * cols + col] = stored[col * rows + row];
-  }
-  return device_.LoadRows(matrix, 0, Encode(tensor.type));
-}
-
-absl::Status TensorReader::ReadMatrix(const TensorRef& tensor, std::byte* to) {
-  const Matrix matrix{tensor.type, tensor.rows, tensor.cols, to};
-  if (tensor.transposed) return ReadTransposed(tensor, matrix);
-  const size_t group_bytes = kRowGroup * FileRowBytes(tensor.file_type, tensor.cols);
-  const int chunk_rows = kRowGroup * std::max<size_t>(1, kChunkBytes / group_bytes);
-  for (int first = 0; first < tensor.rows; first += chunk_rows) {
-    const int count = std::min(chunk_rows, tensor.rows - first);
-    SHOAL_RETURN_IF_ERROR(ReadRows(tensor, first, count));
-    std::span<const std::byte> rows = raw_;
-    if (tensor.type != tensor.file_type) {
-      values_.resize(size_t{1} * count * tensor.cols);
-      DecodeRow(tensor.file_type, raw_.data(), values_);
-      rows = Encode(tensor.type);
+absl::StatusOr<std::unique_ptr<TensorReader>> TensorReader::Start(WeightSource& source,
+                                                                  Device& device,
+                                                                  LoadProgress progress) {
+  auto reader = absl::WrapUnique(new TensorReader(source, device, std::move(progress)));
+  try {
+    for (int i = 0; i < ReaderThreads(device.info().threads); ++i) {
+      reader->threads_.emplace_back([self = reader.get(), i] { self->Work(i); });
     }
-    SHOAL_RETURN_IF_ERROR(device_.LoadRows(matrix, first, rows));
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot start threads to read weights: ", error.what()));
   }
+  return reader;
+}
+
+TensorReader::~TensorReader() {
+  const absl::MutexLock lock(&mutex_);
+  stopping_ = true;
+}
+
+absl::Status TensorReader::Reserve(size_t tensors, size_t buffer_bytes) {
+  jobs_.reserve(tensors);
+  if (buffer_bytes <= buffer_bytes_) return absl::OkStatus();
+  buffers_ = Allocation();
+  buffer_bytes_ = 0;
+  SHOAL_ASSIGN_OR_RETURN(buffers_, device_.AllocateStaging(threads_.size() * buffer_bytes));
+  buffer_bytes_ = buffer_bytes;
   return absl::OkStatus();
 }
 
-absl::Status TensorReader::ReadVector(const TensorRef& tensor, std::byte* to) {
-  SHOAL_RETURN_IF_ERROR(ReadRows(tensor, 0, 1));
-  values_.resize(tensor.cols);
-  DecodeRow(tensor.file_type, raw_.data(), values_);
-  device_.Upload(std::as_bytes(std::span(values_)), to);
-  return device_.Wait(device_.Record(), kDeviceTimeout);
+void TensorReader::Add(const TensorRef& tensor, std::byte* to, uint64_t& digest, bool is_vector) {
+  const bool follows = !jobs_.empty() && jobs_.back().digest == &digest;
+  digest = 0;
+  jobs_.push_back({tensor, to, &digest, follows ? jobs_.back().ordinal + 1 : 0, is_vector});
 }
 
-absl::Status TensorReader::ReadFfn(const FfnTensors& ffn, std::byte* slot) {
+void TensorReader::AddMatrix(const TensorRef& tensor, std::byte* to, uint64_t& digest) {
+  Add(tensor, to, digest, /*is_vector=*/false);
+}
+
+void TensorReader::AddVector(const TensorRef& tensor, std::byte* to, uint64_t& digest) {
+  Add(tensor, to, digest, /*is_vector=*/true);
+}
+
+void TensorReader::AddFfn(const FfnTensors& ffn, std::byte* slot, uint64_t& digest) {
   const FfnShape shape = ffn.shape();
-  SHOAL_RETURN_IF_ERROR(ReadMatrix(ffn.gate, slot));
-  SHOAL_RETURN_IF_ERROR(ReadMatrix(ffn.up, slot + shape.up_offset()));
-  return ReadMatrix(ffn.down, slot + shape.down_offset());
+  AddMatrix(ffn.gate, slot, digest);
+  AddMatrix(ffn.up, slot ? slot + shape.up_offset() : nullptr, digest);
+  AddMatrix(ffn.down, slot ? slot + shape.down_offset() : nullptr, digest);
+}
+
+absl::Status TensorReader::Read(uint64_t progress_bytes) {
+  size_t buffer_bytes = 0;
+  double total = 0;
+  for (const Job& job : jobs_) {
+    buffer_bytes = std::max(buffer_bytes, ReadBufferOf(job.tensor).bytes());
+    total += FileBytes(job.tensor, job.tensor.rows);
+  }
+  absl::Status status = Reserve(0, buffer_bytes);
+
+  mutex_.Lock();
+  status_ = status;
+  open_jobs_ = jobs_.size();
+  next_job_ = next_row_ = copied_ = 0;
+  while (
+      !mutex_.AwaitWithTimeout(absl::Condition(this, &TensorReader::Finished), kProgressPeriod)) {
+    const auto share = static_cast<uint64_t>(copied_ / total * progress_bytes);
+    mutex_.Unlock();
+    status = Report(progress_bytes_ + share);
+    mutex_.Lock();
+    status_.Update(status);
+  }
+  open_jobs_ = 0;
+  bytes_read_ += copied_;
+  status = status_;
+  mutex_.Unlock();
+
+  jobs_.clear();
+  progress_bytes_ += progress_bytes;
+  return status.ok() ? Report(progress_bytes_) : status;
+}
+
+absl::Status TensorReader::Report(uint64_t bytes) const {
+  if (progress_ && !progress_(bytes)) return absl::CancelledError("loading was cancelled");
+  return absl::OkStatus();
+}
+
+void TensorReader::Work(int thread) {
+  const absl::MutexLock lock(&mutex_);
+  while (true) {
+    mutex_.Await(absl::Condition(this, &TensorReader::WakesThread));
+    if (stopping_) return;
+    const Chunk chunk = Claim();
+    ++busy_;
+    mutex_.Unlock();
+    const absl::StatusOr<uint64_t> digest = Copy(chunk, buffers_.data() + thread * buffer_bytes_);
+    mutex_.Lock();
+    --busy_;
+    status_.Update(digest.status());
+    // A sum, so the order in which the threads finish does not matter.
+    *chunk.job->digest += digest.value_or(0);
+    copied_ += FileBytes(chunk.job->tensor, chunk.rows);
+  }
+}
+
+TensorReader::Chunk TensorReader::Claim() {
+  const Job& job = jobs_[next_job_];
+  const Chunk chunk{&job, next_row_,
+                    std::min(ReadBufferOf(job.tensor).rows, job.tensor.rows - next_row_)};
+  next_row_ += chunk.rows;
+  if (next_row_ == job.tensor.rows) {
+    ++next_job_;
+    next_row_ = 0;
+  }
+  return chunk;
+}
+
+absl::StatusOr<uint64_t> TensorReader::Copy(const Chunk& chunk, std::byte* buffer) {
+  const Job& job = *chunk.job;
+  const TensorRef& tensor = job.tensor;
+  std::span rows(buffer, FileBytes(tensor, chunk.rows));
+  SHOAL_RETURN_IF_ERROR(source_.Read(tensor, FileBytes(tensor, chunk.first_row), rows));
+  const uint64_t digest =
+      XXH3_64bits_withSeed(rows.data(), rows.size(), job.ordinal << 32 | chunk.first_row);
+  if (job.to == nullptr) return digest;
+
+  const ReadBuffer sizes = ReadBufferOf(tensor);
+  auto* floats = reinterpret_cast<float*>(buffer + sizes.stored);
+  if (job.is_vector) {
+    const std::span values(floats, tensor.cols);
+    DecodeRow(tensor.file_type, buffer, values);
+    const absl::MutexLock lock(&device_mutex_);
+    device_.Upload(std::as_bytes(values), job.to);
+    SHOAL_RETURN_IF_ERROR(device_.Wait(device_.Record(), kDeviceTimeout));
+    return digest;
+  }
+  if (sizes.converted > 0) {
+    rows = {buffer + sizes.stored + sizes.floats,
+            chunk.rows * FileRowBytes(tensor.type, tensor.cols)};
+    if (tensor.transposed) {
+      ConvertTransposed(tensor, buffer, floats, rows.data());
+    } else {
+      Convert(tensor, chunk.rows, buffer, floats, rows.data());
+    }
+  }
+  SHOAL_RETURN_IF_ERROR(
+      device_.LoadRows({tensor.type, tensor.rows, tensor.cols, job.to}, chunk.first_row, rows));
+  return digest;
 }
 
 }  // namespace shoal

@@ -4,10 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <span>
+#include <memory>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "kernels/device.h"
 #include "model/weight_source.h"
 
@@ -16,37 +19,85 @@ namespace shoal {
 // The longest that a worker waits for its own device.
 inline constexpr absl::Duration kDeviceTimeout = absl::Minutes(5);
 
-// Told the bytes read so far. Returning false cancels the load.
+// Told, on the thread that loads, how many bytes of weights are in place, those that were kept
+// included. It ends at the footprint's weights. Returning false cancels the load.
 using LoadProgress = std::function<bool(uint64_t bytes)>;
 
-// Copies tensors from model files to a device, converting them as their TensorRef says. It reads
-// through a small buffer, so the worker's memory holds no second copy.
+// Copies tensors to a device on threads of its own, converting them as their TensorRef says. Each
+// thread works through a small buffer, so the worker's memory holds no second copy. Use it from one
+// thread.
 class TensorReader {
  public:
+  static absl::StatusOr<std::unique_ptr<TensorReader>> Start(WeightSource& source, Device& device,
+                                                             LoadProgress progress);
+  ~TensorReader();
+
+  // Afterwards nothing is allocated for up to so many tensors, of up to this ReadBufferBytes.
+  absl::Status Reserve(size_t tensors, size_t buffer_bytes);
+
+  // These queue tensors for Read. Those queued in a row with one `digest` set it together, from
+  // their bytes and their order alone. With a null `to`, there is only the digest.
+  void AddMatrix(const TensorRef& tensor, std::byte* to, uint64_t& digest);
+  void AddVector(const TensorRef& tensor, std::byte* to, uint64_t& digest);
+  void AddFfn(const FfnTensors& ffn, std::byte* slot, uint64_t& digest);
+
+  // Reads what is queued, if anything, while the progress moves on by `progress_bytes`. Whatever
+  // it returns, the queue is empty and the threads are idle.
+  absl::Status Read(uint64_t progress_bytes = 0);
+
+  uint64_t bytes_read() const { return bytes_read_; }  // From the source.
+  size_t allocated_bytes() const { return buffers_.size(); }
+
+ private:
+  struct Job {
+    TensorRef tensor;
+    std::byte* to;
+    uint64_t* digest;
+    uint64_t ordinal;  // Among the jobs with its digest.
+    bool is_vector;
+  };
+  struct Chunk {
+    const Job* job;
+    int first_row;
+    int rows;
+  };
+
   TensorReader(WeightSource& source, Device& device, LoadProgress progress)
       : source_(source), device_(device), progress_(std::move(progress)) {}
 
-  absl::Status ReadMatrix(const TensorRef& tensor, std::byte* to);
-  absl::Status ReadVector(const TensorRef& tensor, std::byte* to);
-  absl::Status ReadFfn(const FfnTensors& ffn, std::byte* slot);
+  void Add(const TensorRef& tensor, std::byte* to, uint64_t& digest, bool is_vector);
+  void Work(int thread);
+  Chunk Claim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns the chunk's share of the digest.
+  absl::StatusOr<uint64_t> Copy(const Chunk& chunk, std::byte* buffer);
+  absl::Status Report(uint64_t bytes) const;
 
-  // A digest of the bytes read since the last call.
-  uint64_t TakeDigest() { return std::exchange(digest_, 0); }
-
- private:
-  // Fills raw_ with rows as the file has them.
-  absl::Status ReadRows(const TensorRef& tensor, int first, int count);
-  absl::Status ReadTransposed(const TensorRef& tensor, const Matrix& matrix);
-  std::span<const std::byte> Encode(DType type);
+  bool HasWork() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return next_job_ < open_jobs_ && status_.ok();
+  }
+  bool WakesThread() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return stopping_ || HasWork(); }
+  bool Finished() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !HasWork() && busy_ == 0; }
 
   WeightSource& source_;
   Device& device_;
-  LoadProgress progress_;
-  std::vector<std::byte> raw_;
-  std::vector<float> values_;
-  std::vector<std::byte> encoded_;
+  const LoadProgress progress_;
+  uint64_t progress_bytes_ = 0;
   uint64_t bytes_read_ = 0;
-  uint64_t digest_ = 0;
+  // These three change only while the threads are idle.
+  std::vector<Job> jobs_;
+  Allocation buffers_;
+  size_t buffer_bytes_ = 0;  // Each thread's.
+
+  absl::Mutex device_mutex_;  // For calls other than LoadRows.
+  absl::Mutex mutex_;
+  size_t open_jobs_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t next_job_ ABSL_GUARDED_BY(mutex_) = 0;
+  int next_row_ ABSL_GUARDED_BY(mutex_) = 0;
+  int busy_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t copied_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace shoal

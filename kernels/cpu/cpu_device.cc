@@ -108,10 +108,10 @@ class CpuDevice final : public HostDevice {
  private:
   void PackRows(DType type, int rows, int cols, const std::byte* from, std::byte* to) override {
     const size_t group_bytes = kRowGroup * FileRowBytes(type, cols);
-    ForEachRow(*pool_, CeilDiv(rows, kRowGroup), int64_t{kRowGroup} * cols, [&](int group) {
+    for (int group = 0; group < CeilDiv(rows, kRowGroup); ++group) {
       PackGroup(type, std::min(kRowGroup, rows - group * kRowGroup), cols,
                 from + group * group_bytes, to + group * group_bytes);
-    });
+    }
   }
 
   const KernelSet kernels_;

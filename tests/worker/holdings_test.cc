@@ -1,9 +1,15 @@
 #include "worker/holdings.h"
 
+#include <atomic>
+#include <cmath>
+#include <fstream>
+#include <random>
+
 #include "kernels/open_device.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/synthetic_spec.h"
 #include "tests/support/whole_model.h"
+#include "worker/forward_pass.h"
 #include "worker/plan_view.h"
 
 namespace shoal {
@@ -13,12 +19,68 @@ constexpr RunShape kShape{100, 7, KvType::kF16, 33};
 
 // Returns the bytes read from the model's files.
 uint64_t Apply(Holdings& holdings, const Slice& slice) {
-  uint64_t read = 0;
+  uint64_t progress = 0;
   EXPECT_OK(holdings.Apply(slice, kShape, [&](uint64_t bytes) {
-    read = bytes;
+    EXPECT_LE(std::exchange(progress, bytes), bytes);
     return true;
   }));
-  return read;
+  EXPECT_EQ(progress, holdings.allocated().weights);
+  return holdings.bytes_read();
+}
+
+Slice Cached(Slice slice, uint64_t bytes) {
+  slice.expert_cache_bytes = bytes;
+  return slice;
+}
+
+// Damages what it reads, or fails, on request. The first reads may be made to wait for each other.
+class TestSource final : public WeightSource {
+ public:
+  explicit TestSource(const ModelSpec& spec) : files_(*OpenLocalWeights(spec)) {}
+
+  absl::Status Read(const TensorRef& tensor, uint64_t offset, std::span<std::byte> out) override {
+    {
+      const absl::MutexLock lock(&mutex_);
+      ++begun_;
+      const auto gathered = [this] { return begun_ >= gather; };
+      if (!mutex_.AwaitWithTimeout(absl::Condition(&gathered), absl::Minutes(1))) fails = true;
+    }
+    if (fails) return absl::UnavailableError("the disk is gone");
+    SHOAL_RETURN_IF_ERROR(files_->Read(tensor, offset, out));
+    if (damages) out.back() ^= std::byte{1};
+    return absl::OkStatus();
+  }
+
+  std::atomic<int> gather = 0;
+  std::atomic<bool> fails = false;
+  std::atomic<bool> damages = false;
+
+ private:
+  std::unique_ptr<WeightSource> files_;
+  absl::Mutex mutex_;
+  int begun_ = 0;
+};
+
+// The result, logits and all, of positions [first, end) of a fixed text.
+absl::StatusOr<std::string> RunStep(Holdings& holdings, int first, int end) {
+  std::vector<int32_t> tokens(end);
+  std::iota(tokens.begin(), tokens.end(), 100);
+  NoShards shards;
+  ForwardPass pass(holdings, holdings.scratch().lanes[0], shards);
+  AddChunk(pass.step(), tokens, first, end).mutable_sampling()->set_logits(true);
+  SHOAL_RETURN_IF_ERROR(pass.Begin({}, [](uint64_t) { return false; }));
+  while (!pass.finished()) SHOAL_RETURN_IF_ERROR(pass.Advance());
+  Sampler sampler(holdings.spec().vocab);
+  cluster::StepResult result;
+  SHOAL_RETURN_IF_ERROR(pass.Sample(sampler, result));
+  return result.SerializeAsString();
+}
+
+// Gives the layer's experts another size, by converting them at load.
+void HoldAs(DType type, LayerSpec& layer) {
+  for (FfnTensors& expert : std::get<MoeSpec>(layer.ffn).experts) {
+    expert.gate.type = expert.up.type = expert.down.type = type;
+  }
 }
 
 uint64_t FileBytes(const FfnTensors& ffn) {
@@ -33,8 +95,10 @@ TEST(Holdings, AllocatesExactlyWhatWasPlanned) {
                          MakeSpec(dir, {.architecture = architecture, .legacy_mla = true}));
     ASSERT_OK_AND_ASSIGN(const auto source, OpenLocalWeights(spec));
     Holdings holdings(spec, *source, *device);
-    for (const Slice& slice : {WholeLayers(spec, 0, 4), WholeLayers(spec, 2, 4), Slice{0, 2},
-                               Slice{.experts = WholeLayers(spec, 1, 3).experts}, Slice{}}) {
+    for (const Slice& slice :
+         {WholeLayers(spec, 0, 4), WholeLayers(spec, 2, 4), Slice{0, 2},
+          Cached(WholeLayers(spec, 0, 4), 3 << 20), Cached(WholeLayers(spec, 1, 3), 1 << 30),
+          Slice{.experts = WholeLayers(spec, 1, 3).experts}, Slice{}}) {
       Apply(holdings, slice);
       const Footprint planned = FootprintOf(spec, slice, kShape, 2);
       EXPECT_EQ(holdings.allocated().weights, planned.weights) << architecture;
@@ -52,7 +116,10 @@ TEST(Holdings, AppliesAPlanAsADifference) {
   const uint64_t expert_bytes = FileBytes(spec.first_moe()->experts[0]);
   Holdings holdings(spec, *source, *device);
   EXPECT_EQ(Apply(holdings, {.experts = {{1, {0, 5}}, {2, {3}}}}), 3 * expert_bytes);
-  EXPECT_EQ(Apply(holdings, {.experts = {{1, {4, 5}}, {2, {3}}}}), expert_bytes);
+  const std::byte* kept = holdings.expert_slots(1).data[5];
+  EXPECT_EQ(Apply(holdings, {.experts = {{1, {5, 7}}, {2, {3}}}}), expert_bytes);
+  EXPECT_EQ(holdings.expert_slots(1).data[5], kept) << "a swap copies nothing";
+  EXPECT_EQ(Apply(holdings, {.experts = {{1, {4, 5, 7}}, {2, {3}}}}), expert_bytes);
   const std::byte* moved = holdings.expert_slots(1).data[5];
   EXPECT_EQ(holdings.expert_slots(1).data[0], nullptr);
 
@@ -78,13 +145,150 @@ TEST(Holdings, GoesOnFromALoadThatWasCutShort) {
   Holdings fresh(spec, *source, *device);
   const uint64_t total = Apply(fresh, whole);
   for (const double share : {0.3, 0.9, 0.999}) {
+    const double limit = share * fresh.allocated().weights;
     Holdings holdings(spec, *source, *device);
-    EXPECT_THAT(
-        holdings.Apply(whole, kShape, [&](uint64_t bytes) { return bytes < share * total; }),
-        FailsWith("cancelled"));
+    EXPECT_THAT(holdings.Apply(whole, kShape, [&](uint64_t bytes) { return bytes < limit; }),
+                FailsWith("cancelled"));
     EXPECT_LT(Apply(holdings, whole), total);
     EXPECT_EQ(holdings.weights_digest(), fresh.weights_digest());
   }
+
+  // Experts that a cancelled plan gave up, in a layer that it never reached, may come back.
+  const uint64_t digest = fresh.weights_digest();
+  Slice fewer = whole;
+  fewer.experts[3] = {1};
+  EXPECT_THAT(fresh.Apply(fewer, kShape, [](uint64_t) { return false; }), FailsWith("cancelled"));
+  Apply(fresh, whole);
+  EXPECT_EQ(fresh.weights_digest(), digest);
+}
+
+TEST(Holdings, ReadsInParallelToOneDigestThatCoversEveryChunk) {
+  const TempDir dir;
+  // Its embedding and its output are several chunks each.
+  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir, {.layers = 1, .vocab = 5000}));
+  std::vector<uint64_t> digests;
+  for (const int threads : {1, 7, 1}) {
+    if (digests.size() == 2) {
+      std::fstream file(spec.files[0], std::ios::in | std::ios::out | std::ios::binary);
+      file.seekp(spec.output.offset + FileBytes(spec.output, 3000)) << "damage";
+    }
+    TestSource source(spec);
+    source.gather = std::max(4, threads);
+    ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice({.threads = threads}));
+    Holdings holdings(spec, source, *device);
+    Apply(holdings, WholeLayers(spec, 0, 1));
+    digests.push_back(holdings.weights_digest());
+  }
+  EXPECT_EQ(digests[0], digests[1]);
+  EXPECT_NE(digests[0], digests[2]);
+}
+
+TEST(Holdings, CountsEachChoiceOfAnExpertOnce) {
+  const TempDir dir;
+  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir, {.architecture = "glm4moe"}));
+  TestSource source(spec);
+  ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice({}));
+  Holdings holdings(spec, source, *device);
+  Apply(holdings, WholeLayers(spec, 0, 4));
+  ASSERT_OK(RunStep(holdings, 0, 30));
+  ASSERT_OK_AND_ASSIGN(Usage usage, holdings.TakeUsage());
+  EXPECT_GT(std::min({usage.layer_seconds, usage.expert_seconds, usage.output_seconds}), 0);
+  EXPECT_EQ(usage.disk_seconds, 0);
+  ASSERT_EQ(usage.expert_counts.size(), 3);
+  EXPECT_EQ(std::reduce(usage.expert_counts[1].begin(), usage.expert_counts[1].end()), 30 * 4);
+  // Only the sampled row reaches the last layer's experts, and its routes are still in the lane.
+  const Lane& lane = holdings.scratch().lanes[0];
+  std::vector<uint64_t> last(16);
+  for (const int32_t route : std::span(lane.routes.data, 4)) ++last[route];
+  EXPECT_EQ(usage.expert_counts[3], last);
+
+  std::fill_n(lane.residual.data, spec.width, std::nanf(""));
+  RouteToExperts(holdings, 1, View::Dense(lane.residual.data, 1, 1, spec.width), lane);
+  ASSERT_OK_AND_ASSIGN(usage, holdings.TakeUsage());
+  EXPECT_EQ(usage.expert_seconds, 0);
+  EXPECT_EQ(usage.expert_counts[1], std::vector<uint64_t>(16));
+}
+
+TEST(ExpertCache, GivesTheBitsAndTheDigestOfResidentExpertsAtAnySize) {
+  const TempDir dir;
+  ASSERT_OK_AND_ASSIGN(ModelSpec spec, MakeSpec(dir, {}));
+  HoldAs(DType::kF16, spec.layers[2]);
+  TestSource source(spec);
+  ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice({.threads = 2}));
+  const Slice whole = WholeLayers(spec, 0, 4);
+  Holdings resident(spec, source, *device);
+  Apply(resident, whole);
+  Holdings cached(spec, source, *device);
+  const uint64_t least = LeastExpertCacheBytes(spec);
+  EXPECT_THAT(cached.Apply(Cached(whole, least - 1), kShape, nullptr), FailsWith("too small"));
+
+  std::mt19937 random(1);
+  for (const uint64_t bytes : {least, uint64_t{1} << 30, least + random() % (8 << 20),
+                               least + random() % (8 << 20), uint64_t{0}, least}) {
+    Apply(cached, Cached(whole, bytes));
+    EXPECT_EQ(cached.weights_digest(), resident.weights_digest());
+    EXPECT_LE(ExpertCacheOf(spec, cached.slice()).device_bytes(), bytes);
+    for (const auto& [first, end] : {std::pair(0, 33), {33, 34}, {34, 35}, {35, 40}}) {
+      EXPECT_TRUE(RunStep(cached, first, end).value() == *RunStep(resident, first, end)) << bytes;
+    }
+    EXPECT_EQ(cached.TakeUsage()->cache_misses > 0, bytes > 0);
+  }
+}
+
+TEST(ExpertCache, KeepsWhatComesRoundAgainAndWhatIsHot) {
+  const TempDir dir;
+  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir, {}));
+  TestSource source(spec);
+  ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice({}));
+  Holdings holdings(spec, source, *device);
+  // Half of them fit.
+  Apply(holdings,
+        Cached({.experts = WholeLayers(spec, 0, 4).experts}, ExpertBytes(*spec.first_moe(), 32)));
+  ExpertShard shard(holdings);
+  const auto hit_rate = [&](const std::function<std::vector<int>()>& routes) {
+    for (int round = 0; round < 40; ++round) {
+      if (round == 20) holdings.TakeUsage().IgnoreError();
+      for (int layer = 0; layer < 4; ++layer) {
+        cluster::ExpertCall call;
+        call.set_layer(layer);
+        for (const int route : routes()) call.add_routes(route);
+        const std::vector<std::byte> input(call.routes_size() / 4 *
+                                           ExpertInputRowBytes(*spec.first_moe()));
+        EXPECT_OK(shard.Answer(call, input));
+      }
+    }
+    const Usage usage = *holdings.TakeUsage();
+    return 1.0 * usage.cache_hits / (usage.cache_hits + usage.cache_misses);
+  };
+  // All slots hit but the 8 that the waves pass through. The least recently used would never hit.
+  EXPECT_EQ(hit_rate([&] { return holdings.slice().experts.at(0); }), (32 - 8) / 64.0);
+  std::mt19937 random(1);
+  EXPECT_GE(hit_rate([&] {
+              return std::vector<int>{13, 14, 15, static_cast<int>(random() % 13)};
+            }),
+            0.75);
+  EXPECT_EQ(Apply(holdings, holdings.slice()), 0);
+}
+
+TEST(ExpertCache, ReportsAFailedOrChangedReadAndKeepsNoneOfIt) {
+  const TempDir dir;
+  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir, {}));
+  TestSource source(spec);
+  ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice({}));
+  Holdings holdings(spec, source, *device);
+  const Slice slice = Cached(WholeLayers(spec, 0, 4), 4 << 20);
+  source.fails = true;
+  EXPECT_THAT(holdings.Apply(slice, kShape, nullptr), FailsWith("the disk is gone"));
+  source.fails = false;
+  Apply(holdings, slice);
+  ASSERT_OK_AND_ASSIGN(const std::string right, RunStep(holdings, 0, 30));
+  source.fails = true;
+  EXPECT_THAT(RunStep(holdings, 0, 30), FailsWith("experts of layer 0: the disk is gone"));
+  source.fails = false;
+  source.damages = true;
+  EXPECT_THAT(RunStep(holdings, 0, 30), FailsWith("changed since the model was loaded"));
+  source.damages = false;
+  EXPECT_TRUE(RunStep(holdings, 0, 30).value() == right);
 }
 
 TEST(ViewPlan, RefusesAPlanThatIsNotWhole) {

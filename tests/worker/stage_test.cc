@@ -214,10 +214,13 @@ TEST_F(StageTest, LeavesACancelledSequenceOutOfTheStepsThatAreOnTheirWay) {
 }
 
 TEST_F(StageTest, AStepAllocatesNothing) {
-  for (const char* architecture : {"qwen3moe", "deepseek2"}) {
+  for (const auto& [architecture, cache_bytes] :
+       {std::pair("qwen3moe", 0), {"deepseek2", 0}, {"qwen3moe", 4 << 20}}) {
     holdings_.clear();
     ASSERT_OK_AND_ASSIGN(spec_, MakeSpec(dir_, {.architecture = architecture}));
-    Holdings& holdings = Hold(WholeLayers(spec_, 0, 4));
+    Slice slice = WholeLayers(spec_, 0, 4);
+    slice.expert_cache_bytes = cache_bytes;
+    Holdings& holdings = Hold(slice);
     NoShards shards;
     ForwardPass pass(holdings, holdings.scratch().lanes[0], shards);
     Sampler sampler(spec_.vocab);
