@@ -51,6 +51,9 @@ struct GqaSpec {
 
 // Multi-head latent attention. It always runs absorbed, on the latent.
 struct MlaSpec {
+  // Of query_norm and latent_norm, whatever the model's epsilon is, as in transformers.
+  static constexpr float kInnerNormEpsilon = 1e-6F;
+
   int heads = 0;
   int latent_dim = 0;
   int nope_dim = 0;  // A query head is nope_dim plain values, then rope_dim rotated ones.

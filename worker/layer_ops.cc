@@ -82,12 +82,13 @@ void RunMla(Ops& ops, const MlaSpec& mla, const MlaWeights& weights, const KvCac
   ops.NormalizeInput(weights.norm);
   if (mla.query_down) {
     ops.MatMul(ops.normed, {weights.query_down.Into(low_rank), weights.latent.Into(latent)});
-    ops.NormalizeIfWeighted(low_rank, weights.query_norm);
+    ops.device.RmsNorm(low_rank, weights.query_norm, MlaSpec::kInnerNormEpsilon, low_rank);
     ops.MatMul(low_rank, {weights.query.Into(queries.JoinHeads())});
   } else {
     ops.MatMul(ops.normed, {weights.query.Into(queries.JoinHeads()), weights.latent.Into(latent)});
   }
-  ops.NormalizeIfWeighted(latent.Cols(0, mla.latent_dim), weights.latent_norm);
+  const View unrotated = latent.Cols(0, mla.latent_dim);
+  ops.device.RmsNorm(unrotated, weights.latent_norm, MlaSpec::kInnerNormEpsilon, unrotated);
   ops.Rope(latent, mla.latent_dim, batch);
   ops.device.StoreKv(latent, {}, batch.paging, cache);
 

@@ -53,6 +53,7 @@ class Case:
     rope: dict[str, Any] = dataclasses.field(default_factory=lambda: dict(rope_theta=5e3))
     old_spelling: bool = False  # As on the hub: rope_theta and rope_scaling.
     save: dict[str, Any] = dataclasses.field(default_factory=dict)
+    small_latents: bool = False
 
 
 FUSED = dict(save_original_format=False)
@@ -103,8 +104,9 @@ CASES = {
     ),
     "kimi-k2": Case(
         "deepseek_v3",
-        dict(LATENT, n_group=1, topk_group=1, rope_interleave=False),
+        dict(LATENT, n_group=1, topk_group=1, rope_interleave=False, rms_norm_eps=1e-5),
         dict(YARN, beta_fast=1.0, beta_slow=1.0, mscale=1.0, mscale_all_dim=1.0),
+        small_latents=True,
     ),
 }
 
@@ -118,6 +120,15 @@ def randomize(model: torch.nn.Module) -> None:
             tensor.normal_(1, 0.2)
         else:
             tensor.normal_(0, 0.5 if "embed_tokens" in name else tensor.shape[-1] ** -0.5)
+
+
+def shrink_latents(model: torch.nn.Module) -> None:
+    """The epsilon of the two norms inside MLA shows only if their inputs are tiny."""
+    for name, tensor in model.state_dict().items():
+        if "q_a_proj" in name:
+            tensor *= 0.003
+        elif "kv_a_proj" in name:
+            tensor[: model.config.kv_lora_rank] *= 0.003
 
 
 def respell(path: Path) -> None:
@@ -143,6 +154,8 @@ def main() -> None:
         )
         model = transformers.AutoModelForCausalLM.from_config(config)
         randomize(model)
+        if case.small_latents:
+            shrink_latents(model)
         folder = root / name
         model.save_pretrained(folder, **case.save)
         (folder / "generation_config.json").unlink()
