@@ -18,17 +18,8 @@ constexpr const char* kInertKeys[] = {
     "vocab_size",
 };
 
-absl::Status CheckIsLanguageModel(const Metadata& metadata) {
-  const std::string type = metadata.GetString("general.type").value_or("model");
-  if (type == "mmproj" || metadata.GetString("general.architecture").value_or("") == "clip") {
-    return absl::InvalidArgumentError(
-        "this is a vision projector (mmproj), not a language model; name the model's main file");
-  }
-  if (type != "model") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("this is a GGUF file of type ", Quoted(type), ", not a language model"));
-  }
-  // Such files name a usual architecture, but their weights are in a rotated basis.
+// Such files name a usual architecture, but their weights are in a rotated basis.
+absl::Status CheckNotRotated(const Metadata& metadata) {
   SettingReader rotation(metadata, "prism.hadamard.");
   rotation.RefuseUnread("");
   return rotation.status();
@@ -70,7 +61,7 @@ void ReadAttention(SettingReader& in, const Family& family, Settings& s) {
   s.sliding_window = in.Count("attention.sliding_window", kPositions.OrZero(), 0);
 }
 
-void ReadRope(SettingReader& in, Settings& s) {
+void ReadRope(SettingReader& in, bool has_kimi_tokenizer, Settings& s) {
   RopeSettings& rope = s.rope;
   rope.dims = in.Count("rope.dimension_count", kSmallCount, s.head_dim);
   rope.base = in.Positive("rope.freq_base", 1e4);
@@ -79,8 +70,13 @@ void ReadRope(SettingReader& in, Settings& s) {
                                                                         : "rope.scale_linear");
   // GGUF stores DeepSeek's mscale_all_dim divided by ten.
   const double strength = 10 * in.PositiveOrZero("rope.scaling.yarn_log_multiplier");
+  // Older files lack the betas. The first Kimi-K2 has 1 for both, and is known by its factor; its
+  // successors share another factor, and do not all have the same betas.
+  if (s.latent && has_kimi_tokenizer && factor == 32) rope.fast_turns = 1;
   rope.fast_turns = in.Positive("rope.scaling.yarn_beta_fast", rope.fast_turns);
   rope.slow_turns = in.Positive("rope.scaling.yarn_beta_slow", rope.slow_turns);
+  rope.whole_pair_bounds = in.Flag("rope.scaling.yarn_truncate", true);
+  const double stated_gain = in.PositiveOrZero("rope.scaling.yarn_attn_factor");
   for (const char* key : {"rope.scaling.attn_factor", "rope.scaling.yarn_ext_factor"}) {
     if (in.Positive(key, 1) != 1) in.Refuse(key);
   }
@@ -97,6 +93,9 @@ void ReadRope(SettingReader& in, Settings& s) {
   } else {
     in.Refuse("rope.scaling.yarn_log_multiplier");
   }
+  // The converter writes this key for a config's attention_factor, which replaces a gain above 1,
+  // and also for its attn_factor, which is 1 or less and which transformers ignores.
+  if (stated_gain > 1) rope.magnitude = stated_gain;
 }
 
 bool HasChoiceBias(const Checkpoint& checkpoint) {
@@ -139,9 +138,23 @@ void ReadExperts(SettingReader& in, const Family& family, bool biased, Settings&
 
 }  // namespace
 
+absl::Status CheckIsLanguageModel(const Metadata& metadata) {
+  const std::string type = metadata.GetString("general.type").value_or("model");
+  if (type == "mmproj" || metadata.GetString("general.architecture").value_or("") == "clip") {
+    return absl::InvalidArgumentError(
+        "this is a vision projector (mmproj), not a language model; name the model's main file");
+  }
+  if (type != "model") {
+    return absl::InvalidArgumentError(
+        absl::StrCat("this is a GGUF file of type ", Quoted(type), ", not a language model"));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Settings> ReadGgufSettings(const Checkpoint& checkpoint) {
   const Metadata& metadata = checkpoint.metadata;
   SHOAL_RETURN_IF_ERROR(CheckIsLanguageModel(metadata));
+  SHOAL_RETURN_IF_ERROR(CheckNotRotated(metadata));
   Settings s;
   SHOAL_ASSIGN_OR_RETURN(s.architecture, metadata.GetString("general.architecture"));
   SHOAL_ASSIGN_OR_RETURN(const Family family, FindFamily(&Family::architecture, s.architecture));
@@ -161,7 +174,7 @@ absl::StatusOr<Settings> ReadGgufSettings(const Checkpoint& checkpoint) {
   ReadLayers(in, s);
   SHOAL_RETURN_IF_ERROR(in.status());
   ReadAttention(in, family, s);
-  ReadRope(in, s);
+  ReadRope(in, metadata.GetString("tokenizer.ggml.pre").value_or("") == "kimi-k2", s);
   if (family.experts != ExpertStyle::kNone) ReadExperts(in, family, HasChoiceBias(checkpoint), s);
   for (const char* key : kInertKeys) in.Ignore(key);
   in.RefuseUnread("");

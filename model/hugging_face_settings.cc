@@ -55,6 +55,11 @@ void ReadYarn(SettingReader& in, const std::string& group, Settings& s) {
   rope.fast_turns = in.Positive(group + "beta_fast", rope.fast_turns);
   rope.slow_turns = in.Positive(group + "beta_slow", rope.slow_turns);
   rope.whole_pair_bounds = in.Flag(group + "truncate", true);
+  // Keys of YaRN's reference code. Neither transformers nor llama.cpp reads the first two.
+  in.Ignore(group + "attn_factor");
+  in.Ignore(group + "finetuned");
+  if (in.Positive(group + "extrapolation_factor", 1) != 1)
+    in.Refuse(group + "extrapolation_factor");
   // DeepSeek's gain on whole heads, and on their rotated part.
   const double head_strength = in.PositiveOrZero(group + "mscale_all_dim");
   const double rotated_strength = in.PositiveOrZero(group + "mscale");

@@ -64,6 +64,9 @@ struct Settings {
   Presence choice_bias = Presence::kAbsent;
 };
 
+// Refuses a GGUF file that holds something else, such as a vision projector or an adapter.
+absl::Status CheckIsLanguageModel(const Metadata& metadata);
+
 // These refuse whatever Shoal would compute wrongly. Their errors do not name the file.
 absl::StatusOr<Settings> ReadGgufSettings(const Checkpoint& checkpoint);
 absl::StatusOr<Settings> ReadHuggingFaceSettings(const Metadata& config);

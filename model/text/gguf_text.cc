@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
+#include "model/settings.h"
 #include "model/text/pre_tokenizers.h"
 #include "model/text/text_spec.h"
 
@@ -136,6 +137,7 @@ absl::Status ReadSpecialTokens(const Metadata& metadata, TextSpec& spec) {
 }  // namespace
 
 absl::StatusOr<TextSpec> ReadGgufText(const Metadata& metadata) {
+  SHOAL_RETURN_IF_ERROR(CheckIsLanguageModel(metadata));
   TextSpec spec;
   SHOAL_ASSIGN_OR_RETURN(const std::string model, metadata.GetString("tokenizer.ggml.model"));
   if (model != "gpt2" && model != "llama") {

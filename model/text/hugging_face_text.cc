@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "model/json_file.h"
@@ -146,22 +145,15 @@ absl::Status ReadBpe(const Json& model, TokenizerSpec& spec) {
   return absl::OkStatus();
 }
 
-// DeepSeek and others leave turn markers such as <｜User｜> without the `special` flag.
-bool LooksLikeControl(absl::string_view text) {
-  return (absl::StartsWith(text, "<|") && absl::EndsWith(text, "|>")) ||
-         (absl::StartsWith(text, "<｜") && absl::EndsWith(text, "｜>"));
-}
-
 absl::Status ReadAddedToken(const Json& id, const Json& added, TokenizerSpec& spec) {
   const absl::string_view text = Text(added, "content");
   if (Flag(added, "single_word")) {
     return absl::InvalidArgumentError(
         absl::StrCat("the added token ", Quoted(text), " has single_word, which is not supported"));
   }
-  const bool control = Flag(added, "special") || LooksLikeControl(text);
   return SetToken(id,
                   {.bytes = std::string(text),
-                   .role = control ? TokenRole::kControl : TokenRole::kAdded,
+                   .role = Flag(added, "special") ? TokenRole::kControl : TokenRole::kAdded,
                    .normalized = Flag(added, "normalized"),
                    .strips_left = Flag(added, "lstrip"),
                    .strips_right = Flag(added, "rstrip")},
@@ -249,8 +241,10 @@ absl::Status ReadTemplate(const std::string& path, const Json& config, absl::str
 absl::StatusOr<TextSpec> ReadHuggingFaceText(const std::string& folder) {
   const std::string prefix = folder + "/";
   if (!Exists(prefix + "tokenizer.json")) {
-    return absl::InvalidArgumentError(
-        folder + ": there is no tokenizer.json; saving the tokenizer with transformers writes one");
+    return absl::InvalidArgumentError(absl::StrCat(
+        folder, ": there is no tokenizer.json; use a GGUF file of this model",
+        Exists(prefix + "tiktoken.model") ? ", since Shoal does not read tiktoken.model"
+                                          : ", or save the tokenizer with transformers"));
   }
   TextSpec spec;
   SHOAL_ASSIGN_OR_RETURN(const Json tokenizer, ReadJsonFile(prefix + "tokenizer.json"));
@@ -267,8 +261,6 @@ absl::StatusOr<TextSpec> ReadHuggingFaceText(const std::string& folder) {
     if (id == kNoToken) continue;
     if (name == "bos_token" && spec.bos == kNoToken) spec.bos = id;
     if (name == "eos_token") spec.end_tokens.push_back(id);
-    if (name == "bos_token" || name == "eos_token")
-      spec.tokenizer.tokens[id].role = TokenRole::kControl;
   }
   spec.text_wants_bos = Flag(config, "add_bos_token", spec.text_wants_bos);
 

@@ -9,24 +9,21 @@
 #include "model/text/chat_template.h"
 #include "model/text/text_spec.h"
 #include "model/text/tokenizer.h"
+#include "model/text/utf8.h"
 
 namespace shoal {
 namespace {
 
-// Many files declare one end token, or none but the base model's, while the model uses these too.
-constexpr absl::string_view kEndTokenNames[] = {
-    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>",
-    "<|eom_id|>",    "<|return|>",      "<|call|>",   "<end_of_turn>",
-    "<|EOT|>",       "[EOT]",           "[EOS]",      "<｜end▁of▁sentence｜>"};
-
-void AddWellKnownEndTokens(TextSpec& spec) {
-  for (int32_t id = 0; id < spec.tokenizer.tokens.size(); ++id) {
-    const TokenSpec& token = spec.tokenizer.tokens[id];
-    if (token.role == TokenRole::kControl &&
-        std::count(std::begin(kEndTokenNames), std::end(kEndTokenNames), token.bytes) > 0) {
-      spec.end_tokens.push_back(id);
-    }
+// Whether the first BOS follows nothing but white space.
+bool StartsWithBos(const std::vector<int32_t>& ids, int32_t bos, const Tokenizer& tokenizer) {
+  const auto first_bos = std::find(ids.begin(), ids.end(), bos);
+  if (first_bos == ids.end()) return false;
+  std::string before;
+  for (auto id = ids.begin(); id != first_bos; ++id) before += tokenizer.tokens()[*id].bytes;
+  for (size_t at = 0; at < before.size(); at += CharAt(before, at).size) {
+    if (!IsWhiteSpace(CharAt(before, at).code)) return false;
   }
+  return true;
 }
 
 // Tools are objects, so JSON without a brace lists none.
@@ -37,7 +34,7 @@ absl::StatusOr<TextSpec> ReadSpec(const Checkpoint& checkpoint, const TextOption
   absl::StatusOr<TextSpec> spec =
       gguf ? ReadGgufText(checkpoint.metadata) : ReadHuggingFaceText(checkpoint.path);
   if (!spec.ok()) return gguf ? WithContext(spec.status(), checkpoint.path) : spec.status();
-  AddWellKnownEndTokens(*spec);
+  SettleTokenRoles(*spec);
   if (!options.chat_template_file.empty()) {
     SHOAL_ASSIGN_OR_RETURN(spec->chat_template, ReadTemplateFile(options.chat_template_file));
     spec->tool_use_template.clear();
@@ -73,7 +70,7 @@ struct TextCodec::Parts {
 
   absl::StatusOr<std::vector<int32_t>> Encode(const TracedText& text, bool add_bos) const {
     SHOAL_ASSIGN_OR_RETURN(std::vector<int32_t> ids, tokenizer.Encode(text));
-    if (add_bos && spec.bos != kNoToken && (ids.empty() || ids[0] != spec.bos)) {
+    if (add_bos && spec.bos != kNoToken && !StartsWithBos(ids, spec.bos, tokenizer)) {
       ids.insert(ids.begin(), spec.bos);
     }
     return ids;

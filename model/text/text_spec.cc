@@ -1,10 +1,12 @@
 #include "model/text/text_spec.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <optional>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -51,7 +53,45 @@ std::optional<char> ParseByteToken(absl::string_view spelling) {
   return std::nullopt;
 }
 
+// Many files declare one end token, or none but the base model's, while the model uses these too.
+constexpr absl::string_view kEndTokenNames[] = {
+    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>",
+    "<|eom_id|>",    "<|return|>",      "<|call|>",   "<end_of_turn>",
+    "<|EOT|>",       "[EOT]",           "[EOS]",      "<｜end▁of▁sentence｜>"};
+
+bool IsBetween(absl::string_view text, absl::string_view open, absl::string_view close) {
+  return absl::ConsumePrefix(&text, open) && absl::ConsumeSuffix(&text, close) && !text.empty();
+}
+
+bool ShouldBeControl(const TokenSpec& token, bool is_bos_or_end) {
+  const absl::string_view text = token.bytes;
+  if (token.role == TokenRole::kAdded) {
+    // DeepSeek and others do not mark turn markers such as <｜User｜>.
+    return is_bos_or_end || IsBetween(text, "<|", "|>") || IsBetween(text, "<｜", "｜>");
+  }
+  // A model without a BOS may name an ordinary token, such as a comma, which must stay text.
+  return is_bos_or_end && (IsBetween(text, "<", ">") || IsBetween(text, "[", "]"));
+}
+
 }  // namespace
+
+void SettleTokenRoles(TextSpec& spec) {
+  const auto named_bos = spec.named_tokens.find("bos_token");
+  const absl::flat_hash_set<int32_t> declared_ends(spec.end_tokens.begin(), spec.end_tokens.end());
+  for (int32_t id = 0; id < spec.tokenizer.tokens.size(); ++id) {
+    TokenSpec& token = spec.tokenizer.tokens[id];
+    const bool known_end =
+        std::count(std::begin(kEndTokenNames), std::end(kEndTokenNames), token.bytes) > 0;
+    if (known_end) spec.end_tokens.push_back(id);
+    const bool is_bos = id == spec.bos ||
+                        (named_bos != spec.named_tokens.end() && named_bos->second == token.bytes);
+    if (token.bytes == "<think>" || token.bytes == "</think>") {
+      token.role = TokenRole::kAdded;  // Replies show them, and clients send them back.
+    } else if (ShouldBeControl(token, is_bos || known_end || declared_ends.contains(id))) {
+      token.role = TokenRole::kControl;
+    }
+  }
+}
 
 absl::StatusOr<std::string> ReadTemplateFile(const std::string& path) {
   SHOAL_ASSIGN_OR_RETURN(std::string source, ReadFile(path, size_t{1} << 20));

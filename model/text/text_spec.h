@@ -77,6 +77,10 @@ struct TextSpec {
 absl::StatusOr<TextSpec> ReadGgufText(const Metadata& metadata);
 absl::StatusOr<TextSpec> ReadHuggingFaceText(const std::string& folder);
 
+// Files often mislabel their tokens. Whatever the format, this decides which are control tokens,
+// and adds the well-known end tokens.
+void SettleTokenRoles(TextSpec& spec);
+
 // Refuses what is plainly not a template, such as an empty file or one in UTF-16.
 absl::StatusOr<std::string> ReadTemplateFile(const std::string& path);
 

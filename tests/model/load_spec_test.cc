@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "model/settings.h"
 #include "tests/model/model_files.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/synthetic_model.h"
@@ -78,7 +79,7 @@ TEST_F(LoadSpecTest, RefusesWhatItWouldComputeWrongly) {
        ".safetensors: tensor 'model.embed_tokens.weight' has the shape"},
       {"llama3", "tie_word_embeddings", false, "'lm_head.weight' is missing"},
       {"mistral", "sliding_window", 128, "sliding window (128 tokens, in a context of 256)"},
-      {"qwen2", "rope_scaling.attn_factor", 0.9, "attn_factor"},
+      {"qwen2", "rope_scaling.extrapolation_factor", 0.9, "extrapolation_factor"},
       {"qwen3", "layer_types.1", "linear_attention", "linear_attention"},
       {"deepseek-v2", "norm_topk_prob", true, "norm_topk_prob"},
       {"deepseek-v3", "scoring_func", "softmax", "scoring_func"},
@@ -100,6 +101,59 @@ TEST_F(LoadSpecTest, JudgesASlidingWindowByTheLongestContext) {
   Checkpoint windowed = Open("qwen3.gguf", yarn);
   windowed.metadata.Add("qwen3.attention.sliding_window", 4096);
   EXPECT_THAT(LoadSpec(windowed), FailsWith("sliding window"));
+}
+
+TEST_F(LoadSpecTest, KnowsTheFirstKimiK2WithoutItsYarnBetas) {
+  const struct {
+    const char* pre_tokenizer;
+    double factor;
+    bool has_betas;
+    double fast;
+    double slow;
+  } cases[] = {{"kimi-k2", 32, false, 1, 1},
+               {"kimi-k2", 64, false, 32, 1},
+               {"deepseek-v3", 32, false, 32, 1},
+               {"kimi-k2", 64, true, 1, 1},
+               {"kimi-k2", 32, true, 16, 2}};
+  for (const auto& c : cases) {
+    Checkpoint checkpoint = Open("deepseek2.gguf", {{"tokenizer.ggml.pre", c.pre_tokenizer},
+                                                    {"deepseek2.rope.scaling.factor", c.factor}});
+    if (c.has_betas) {
+      checkpoint.metadata.Add("deepseek2.rope.scaling.yarn_beta_fast", c.fast);
+      checkpoint.metadata.Add("deepseek2.rope.scaling.yarn_beta_slow", c.slow);
+    }
+    ASSERT_OK_AND_ASSIGN(const Settings settings, ReadGgufSettings(checkpoint));
+    EXPECT_EQ(settings.rope.fast_turns, c.fast) << c.pre_tokenizer << ' ' << c.factor;
+    EXPECT_EQ(settings.rope.slow_turns, c.slow);
+  }
+}
+
+// The logits of these two folders are checked against transformers.
+TEST_F(LoadSpecTest, YarnKeysMeanWhatTheyDoInTransformers) {
+  const auto rope_of = [&](const std::string& name, const Metadata::Entries& changes = {}) {
+    const absl::StatusOr<ModelSpec> spec = LoadSpec(Open(name, changes));
+    EXPECT_OK(spec);
+    const ModelSpec loaded = spec.value_or(ModelSpec());
+    return std::pair(loaded.rope.frequencies, loaded.rope.magnitude);
+  };
+  const auto gguf_rope = [&](const Metadata::Entries& yarn) {
+    Metadata::Entries changes = {{"qwen3.rope.dimension_count", 16},
+                                 {"qwen3.rope.freq_base", 1e3},
+                                 {"qwen3.rope.scaling.type", "yarn"},
+                                 {"qwen3.rope.scaling.factor", 8.0},
+                                 {"qwen3.rope.scaling.original_context_length", 32}};
+    for (const auto& [key, value] : yarn) changes["qwen3.rope.scaling.yarn_" + key] = value;
+    return rope_of("qwen3.gguf", changes);
+  };
+  EXPECT_EQ(gguf_rope({{"beta_fast", 4.0}, {"attn_factor", 1.1}, {"truncate", false}}),
+            rope_of("qwen3"));
+  const auto plain = rope_of("qwen2");
+  EXPECT_EQ(gguf_rope({{"attn_factor", 1.0}, {"truncate", true}}), plain);
+  EXPECT_EQ(gguf_rope({{"attn_factor", 0.8782}}), plain);
+  EXPECT_EQ(rope_of("qwen2", {{"rope_scaling.attn_factor", 0.8782},
+                              {"rope_scaling.extrapolation_factor", 1.0},
+                              {"rope_scaling.finetuned", true}}),
+            plain);
 }
 
 TEST_F(LoadSpecTest, MissesNoTensor) {

@@ -121,8 +121,71 @@ TEST(TextCodec, AddsBosOnceAndOnlyIfWanted) {
   EXPECT_EQ(Shown(wants, wants.Encode("x", {})), "x");
   EXPECT_EQ(ShownChat(wants, FromUser("")), "«<s>»x");
   EXPECT_EQ(ShownChat(WithTemplate("x", /*add_bos=*/true), FromUser("")), "«<s>»x");
+  for (const std::string space : {"\n", " \n\n "}) {
+    EXPECT_EQ(ShownChat(WithTemplate(space + "{{ bos_token }}x", /*add_bos=*/true), FromUser("")),
+              space + "«<s>»x");
+    EXPECT_EQ(Shown(wants, wants.Encode(space + "<s>x", {.add_bos = true})), space + "«<s>»x");
+  }
+  // This BOS starts a later turn.
+  EXPECT_EQ(Shown(wants, wants.Encode(" x<s>", {.add_bos = true})), "«<s>» x«<s>»");
   const TextCodec declines = WithTemplate("x");
   EXPECT_EQ(Shown(declines, declines.Encode("x", {.add_bos = true})), "x");
+}
+
+TEST(TextCodec, RolesDoNotDependOnHowAFileLabelsItsTokens) {
+  // BOS, EOS, a declared EOT and two well-known end tokens, then markers, then tags.
+  const Strings literals = {
+      "<s>",     "</s>",    "<stop>", "<|EOT|>", "[EOT]", "<|User|>", "<｜tool▁call▁end｜>",
+      "<think>", "</think>"};
+  Strings tokens = literals;
+  for (char c = '!'; c <= '~'; ++c) tokens.emplace_back(1, c);
+  for (const int64_t type : {3, 4}) {
+    std::vector<int64_t> types(literals.size(), type);
+    types.resize(tokens.size(), 1);
+    const TempDir folder;
+    Strings added;
+    for (const std::string& text : literals) {
+      added.push_back(absl::StrCat(R"({"id": )", added.size(), R"(, "content": ")", text,
+                                   R"(", "special": )", type == 3 ? "true}" : "false}"));
+    }
+    folder.Write("tokenizer.json", absl::StrCat(R"({"pre_tokenizer": {"type": "ByteLevel"},
+        "model": {"vocab": {}, "merges": []}, "added_tokens": [)",
+                                                absl::StrJoin(added, ","), "]}"));
+    folder.Write("tokenizer_config.json", R"({"bos_token": "<s>", "eos_token": "</s>"})");
+    folder.Write("generation_config.json", R"({"eos_token_id": 2})");
+    for (const Checkpoint& checkpoint :
+         {SmallGguf({{"tokenizer.ggml.tokens", tokens},
+                     {"tokenizer.ggml.token_type", types},
+                     {"tokenizer.ggml.eot_token_id", int64_t{2}}}),
+          Checkpoint{.format = Checkpoint::Format::kHuggingFace, .path = folder.path()}}) {
+      ASSERT_OK_AND_ASSIGN(const TextCodec codec, TextCodec::Load(checkpoint, {}));
+      for (int32_t id = 0; id < literals.size(); ++id) {
+        SCOPED_TRACE(absl::StrCat(checkpoint.path, " type ", type, " ", literals[id]));
+        const bool is_tag = id >= 7;
+        EXPECT_EQ(codec.IsControl(id), !is_tag);
+        EXPECT_EQ(codec.EndsGeneration(id), id >= 1 && id <= 4);
+        EXPECT_EQ(codec.Piece(id), literals[id]);
+        EXPECT_EQ(codec.Encode(literals[id], {}).value(), Ids{id});
+        EXPECT_EQ(codec.Encode(literals[id], {.parse_control = false}).value_or(Ids()) == Ids{id},
+                  is_tag);
+      }
+    }
+  }
+}
+
+TEST(TextCodec, AnOrdinaryTokenNamedAsBosOrEosIsControlOnlyInBrackets) {
+  ASSERT_OK_AND_ASSIGN(
+      const TextCodec codec,
+      TextCodec::Load(
+          SmallGguf({{"tokenizer.ggml.tokens", Strings{",", "<s>", "<", "s", ">", "<s"}},
+                     {"tokenizer.ggml.token_type", std::vector<int64_t>(6, 1)},
+                     {"tokenizer.ggml.model", std::string("llama")},
+                     {"tokenizer.ggml.add_space_prefix", false},
+                     {"tokenizer.ggml.scores", std::vector<double>(6)}}),
+          {}));
+  EXPECT_FALSE(codec.IsControl(0));
+  EXPECT_EQ(Shown(codec, codec.Encode(",<s>", {})), ",«<s>»");
+  EXPECT_EQ(Shown(codec, codec.Encode(",<s>", {.parse_control = false})), ",«<s»>");
 }
 
 TEST(TextCodec, SentencePieceNeverMergesIntoAControlToken) {
@@ -160,6 +223,7 @@ TEST(TextCodec, RefusesBadGgufMetadata) {
       {{{"tokenizer.ggml.pre", std::string("default")}}, "unknown pre-tokenizer 'default'"},
       {{{"tokenizer.ggml.pre", std::string("qwen")}}, "unknown pre-tokenizer 'qwen'"},
       {{{"tokenizer.ggml.token_type", std::vector<int64_t>{1}}}, "one entry for each token"},
+      {{{"general.architecture", std::string("clip")}}, "small.gguf: this is a vision projector"},
       {{{"tokenizer.ggml.merges", Strings{"ab"}}}, "not a pair"},
       {{{"tokenizer.ggml.eos_token_id", int64_t{999}}}, "outside the vocabulary"},
       {{{"tokenizer.chat_template", std::string("\n{% if %}")}},
@@ -194,6 +258,9 @@ TEST(TextCodec, ReadsTheFilesOfAHuggingFaceFolder) {
     return TextCodec::Load({.format = Checkpoint::Format::kHuggingFace, .path = folder.path()}, {});
   };
   EXPECT_THAT(load(), FailsWith("no tokenizer.json"));
+  folder.Write("tiktoken.model", "");
+  EXPECT_THAT(load(),
+              FailsWith("use a GGUF file of this model, since Shoal does not read tiktoken"));
   folder.Write("tokenizer.json", R"({
     "added_tokens": [{"id": 3, "content": "<s>", "special": true}, {"id": 4, "content": "</s>"},
                      {"id": 5, "content": "<｜a｜>", "normalized": true}],
