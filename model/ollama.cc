@@ -3,8 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <nlohmann/json.hpp>
+#include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "common/file.h"
@@ -27,6 +30,26 @@ absl::StatusOr<std::string> ManifestName(const std::string& name) {
     return absl::InvalidArgumentError("an Ollama model is named ollama:name or ollama:name:tag");
   }
   return path;
+}
+
+// Ollama ignores case in every part of a name. The exact path comes back if no other matches.
+std::string ManifestPath(const std::string& store, const std::string& manifest_name) {
+  namespace fs = std::filesystem;
+  const std::string root = store + "/manifests/";
+  std::string exact = root + manifest_name;
+  if (access(exact.c_str(), F_OK) == 0) return exact;
+  std::vector<fs::path> matches = {root};
+  for (const fs::path& step : fs::path(manifest_name)) {
+    for (const fs::path& folder : std::exchange(matches, {})) {
+      std::error_code error;
+      for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+        if (absl::EqualsIgnoreCase(entry->path().filename().string(), step.string())) {
+          matches.push_back(entry->path());
+        }
+      }
+    }
+  }
+  return matches.empty() ? exact : std::min_element(matches.begin(), matches.end())->string();
 }
 
 absl::StatusOr<std::string> BlobName(const nlohmann::json& manifest) {
@@ -60,7 +83,7 @@ absl::StatusOr<std::string> FindOllamaModel(const std::string& name,
                                             const std::vector<std::string>& stores) {
   SHOAL_ASSIGN_OR_RETURN(const std::string manifest_name, ManifestName(name));
   for (const std::string& store : stores) {
-    const std::string path = absl::StrCat(store, "/manifests/", manifest_name);
+    const std::string path = ManifestPath(store, manifest_name);
     const absl::StatusOr<nlohmann::json> manifest = ReadJsonFile(path);
     if (absl::IsNotFound(manifest.status())) continue;
     SHOAL_RETURN_IF_ERROR(manifest.status());

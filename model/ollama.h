@@ -11,7 +11,7 @@ namespace shoal {
 // OLLAMA_MODELS, or else the stores of a user's Ollama and of the system service.
 std::vector<std::string> OllamaStores();
 
-// The GGUF blob of `[[host/]user/]name[:tag]`, from the first store that has the model.
+// The GGUF blob of `[[host/]user/]name[:tag]` in any case, from the first store that has the model.
 absl::StatusOr<std::string> FindOllamaModel(const std::string& name,
                                             const std::vector<std::string>& stores);
 

@@ -84,6 +84,11 @@ absl::Status ProvideFolder(const Listing& listing, const std::string& snapshot,
   SHOAL_RETURN_IF_ERROR(provide(kConfigFile));
   SHOAL_ASSIGN_OR_RETURN(const Metadata config, ReadHuggingFaceConfig(snapshot));
   SHOAL_RETURN_IF_ERROR(WithContext(ReadHuggingFaceSettings(config).status(), kConfigFile));
+  if (!listing.files.contains("tokenizer.json")) {
+    return absl::InvalidArgumentError(
+        "the repository has no tokenizer.json; use a GGUF file of this model, as "
+        "hf:owner/repo:quant");
+  }
   for (const char* name : kTextFiles) {
     if (listing.files.contains(name)) SHOAL_RETURN_IF_ERROR(provide(name));
   }

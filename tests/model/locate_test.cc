@@ -166,6 +166,11 @@ TEST_F(HubTest, RefusesAnUnusableModelBeforeItsWeights) {
     EXPECT_THAT(FilesAskedOf(hub), ElementsAre("config.json"));
     EmptyTheCache();
   }
+  MockHub::Files files = FolderFiles();
+  files.erase("tokenizer.json");
+  MockHub hub(files);
+  EXPECT_THAT(Fetch(hub), FailsWith("no tokenizer.json; use a GGUF file"));
+  EXPECT_THAT(FilesAskedOf(hub), ElementsAre("config.json"));
 }
 
 TEST_F(HubTest, ResumesAfterDropsAndAfterCancelling) {
@@ -337,6 +342,9 @@ TEST(Locate, FindsOllamaModels) {
   const std::pair<std::string, std::string> cases[] = {
       {"qwen3", add("registry.ollama.ai/library/qwen3/latest", 'a')},
       {"qwen3:30b", add("registry.ollama.ai/library/qwen3/30b", 'b')},
+      {"QWEN3:Q8_0", add("registry.ollama.ai/library/Qwen3/q8_0", '1')},
+      {"qwen3:30B", add("registry.ollama.ai/library/qwen3/30B", '2')},
+      {"HF.co/User/m-gguf", add("hf.co/user/M-GGUF/latest", '3')},
       {"user/m", add("registry.ollama.ai/user/m/latest", 'c')},
       {"host:5000/user/m:Q2_K", add("host:5000/user/m/Q2_K", 'd')}};
   for (const auto& [name, blob] : cases)
