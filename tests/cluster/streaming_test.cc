@@ -121,7 +121,7 @@ TEST(Streaming, EachWorkerFetchesOnlyItsSliceAndARestartFetchesNothing) {
   }
 }
 
-TEST(Streaming, EveryKindOfModelGivesTheSameBits) {
+TEST(Streaming, AWorkerThatLacksAFileStreamsAnyKindOfModel) {
   const TempDir dir;
   ASSERT_OK(WriteSyntheticModel({.architecture = "deepseek2",
                                  .type = DType::kF16,
@@ -144,10 +144,13 @@ TEST(Streaming, EveryKindOfModelGivesTheSameBits) {
        {std::pair(GgufPartPath(dir.Path("split.gguf"), 0, 3), Words{"--quantize", "q8_0"}),
         {dir.Path("llama.gguf"), {}},
         {dir.Path("folder"), {}}}) {
+    const std::string expected = LocalAnswer(model, flags);
     const TestCluster cluster(Coordinator(model, flags));
+    // The coordinator has the file open, but the worker finds none.
+    fs::remove(OpenCheckpoint(model)->files.back());
     const TempDir cache;
-    Program worker(Worker(cluster.address(), Streaming(cache) + Words{"--cache-size", "0"}));
-    EXPECT_TRUE(Answer(cluster) == LocalAnswer(model, flags)) << model;
+    Program worker(Worker(cluster.address(), {"--cache-dir", cache.path(), "--cache-size", "0"}));
+    EXPECT_TRUE(Answer(cluster) == expected) << model;
     EXPECT_GT(Fetched(worker), 0);
     EXPECT_TRUE(fs::is_empty(cache.path()));
   }

@@ -9,7 +9,7 @@ namespace shoal {
 
 // Where a worker gets its weights.
 struct ModelOptions {
-  // Its own copy. If empty, the coordinator's path if that exists here, or else it streams.
+  // Its own copy. If empty, the coordinator's path if its files exist here, or else it streams.
   std::string path;
   bool stream = false;                  // Even if the coordinator's path exists here.
   std::string cache_dir;                // If empty, shoal/weights under XDG_CACHE_HOME.

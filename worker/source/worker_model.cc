@@ -131,6 +131,14 @@ class OwnCopy final : public ChunkedModel {
   std::atomic<uint64_t> compared_ = 0;
 };
 
+// The model's path alone may be an empty folder, such as a mount point.
+bool AllExistHere(const std::vector<RemoteModel::Part>& parts) {
+  return std::all_of(parts.begin(), parts.end(), [](const RemoteModel::Part& part) {
+    std::error_code unreachable;
+    return std::filesystem::exists(part.path, unreachable);
+  });
+}
+
 std::string CacheFolder(const ModelOptions& options) {
   if (!options.cache_dir.empty()) return options.cache_dir;
   return EnvironmentPath("XDG_CACHE_HOME", "~/.cache") + "/shoal/weights";
@@ -185,9 +193,7 @@ absl::StatusOr<std::unique_ptr<WorkerModel>> OpenWorkerModel(const cluster::Plan
                                                              std::function<bool()> stopping) {
   SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<RemoteModel> remote,
                          RemoteModel::Connect(coordinator, KeyOf(plan), std::move(stopping)));
-  std::error_code unreachable;
-  if (!options.path.empty() ||
-      (!options.stream && std::filesystem::exists(plan.model_path(), unreachable))) {
+  if (!options.path.empty() || (!options.stream && AllExistHere(remote->parts()))) {
     auto copy = std::make_unique<OwnCopy>(std::move(remote), log);
     SHOAL_RETURN_IF_ERROR(
         copy->Open(options.path.empty() ? plan.model_path() : options.path, plan));
