@@ -9,6 +9,7 @@ add_executable(shoal
   json_output.cc
   local_workers.cc
   main.cc
+  plan_flags.cc
   progress_bar.cc
   report.cc
   run.cc
@@ -21,4 +22,4 @@ add_executable(shoal
 target_compile_options(shoal PRIVATE -O1)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")
 set_target_properties(shoal PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(shoal PRIVATE shoal_client shoal_coordinator shoal_worker CLI11::CLI11 PkgConfig::HWLOC)
+target_link_libraries(shoal PRIVATE shoal_client shoal_coordinator shoal_planner shoal_worker CLI11::CLI11 PkgConfig::HWLOC)

@@ -1,3 +1,5 @@
+add_subdirectory(planner)
+
 add_library(shoal_coordinator STATIC
   coordinator.cc
   deployment.cc

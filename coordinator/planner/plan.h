@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "coordinator/planner/rig.h"
+#include "kernels/speed_probe.h"
 #include "model/footprint.h"
 
 // Decides who holds what. Plain logic: no threads, sockets or devices.
@@ -42,9 +43,11 @@ struct PlanRequest {
   std::vector<Slice> held;
 };
 
+// tuning.h says what a short context and a typical request are.
 struct Prediction {
-  double decode_tokens_per_second = 0;   // Of one request.
-  double prefill_tokens_per_second = 0;  // Of one request.
+  double decode_tokens_per_second = 0;   // Of one request, at a short context.
+  double prefill_tokens_per_second = 0;  // Of one typical prompt.
+  double request_seconds = 0;            // Of one typical request.
   double total_tokens_per_second = 0;    // Decoding, with the cluster full.
   std::string bottleneck;                // Such as "cpu0 reading experts".
   double bottleneck_share = 0;           // Of a decoded token's time.
@@ -66,10 +69,22 @@ absl::Status CheckPlanRequest(const ModelSpec& spec, const PlanRequest& request)
 absl::StatusOr<Placement> MakePlan(const ModelSpec& spec, const Rig& rig,
                                    const PlanRequest& request);
 
-// Completes a placement whose slices, by device, are given. RESOURCE_EXHAUSTED if one does not fit.
+// As MakePlan, but a model that does not fit still gets the placement that comes nearest, with no
+// prediction. After any other error the placement has no slices.
+struct PlanAttempt {
+  absl::Status status;
+  Placement placement;
+};
+PlanAttempt AttemptPlan(const ModelSpec& spec, const Rig& rig, const PlanRequest& request);
+
+// Completes a placement whose slices, by device, are given. RESOURCE_EXHAUSTED if one does not fit,
+// INVALID_ARGUMENT if they are not the whole model or break a rule of placement.
 absl::StatusOr<Placement> AssessPlan(const ModelSpec& spec, const Rig& rig,
                                      const PlanRequest& request, const RunShape& shape,
                                      std::vector<Slice> slices);
+
+// What a device must measure for this model to be planned.
+SpeedProbe ProbeFor(const ModelSpec& spec);
 
 }  // namespace shoal
 

@@ -1,6 +1,7 @@
 #ifndef SHOAL_COORDINATOR_PLANNER_RIG_H_
 #define SHOAL_COORDINATOR_PLANNER_RIG_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -37,6 +38,13 @@ struct Rig {
   // By host: the CPUs that its CPU devices share. A host that is missing has enough for them all.
   std::map<int, int> cpus;
   double disk_bytes_per_second = 2e9;
+  bool nccl_between_gpus = true;  // False with --link grpc.
+
+  const LinkSpeed& LinkBetween(int device, int other) const {
+    const std::pair<int, int> hosts = std::minmax(devices[device].host, devices[other].host);
+    if (const auto link = links.find(hosts); link != links.end()) return link->second;
+    return hosts.first == hosts.second ? within_a_host : between_hosts;
+  }
 };
 
 }  // namespace shoal

@@ -1,0 +1,34 @@
+#include "cli/plan_flags.h"
+
+namespace shoal {
+
+void PlanFlags::Declare(Flags& flags) {
+  flags.Add("--context", request_.context, 2,
+            "One request's limit (default: the largest that slows the plan by under 5%)");
+  flags.Add("--kv-tokens", request_.kv_tokens, 1,
+            "The KV pool for all requests (default: a context, and more where that is free)");
+  flags.Choice("--kv-type", request_.kv_type, {{"f16", KvType::kF16}, {"q8_0", KvType::kQ8_0}},
+               "How KV is stored");
+  flags.Choice("--quantize", quantize_q8_0, {{"none", false}, {"q8_0", true}},
+               "Quantize float weights while loading");
+  flags.Choice("--optimize", request_.objective,
+               {{"latency", Objective::kLatency}, {"throughput", Objective::kThroughput}},
+               "Plan for one request's time, or for a full cluster's tokens a second");
+  flags.Switch("--allow-disk", request_.allow_disk,
+               "If the model does not fit, read experts from disk through a cache");
+  flags.Choice("--link", grpc_links_only, {{"auto", false}, {"grpc", true}},
+               "auto uses shared memory within a host");
+  flags.Add("--stages", stages_, 1, "Pipeline stages (default: the planner chooses)");
+  flags.Add("--expert-shards", expert_shards_, 1, "Workers that share each stage's experts");
+  flags.Add("--step-tokens", request_.step_rows, 1,
+            "The most tokens in a micro-batch (default: 512, or fewer to fit)");
+  flags.Add("--threads", threads, 1, "For each local worker (default: the CPUs, shared out)");
+}
+
+PlanRequest PlanFlags::request() const {
+  PlanRequest request = request_;
+  if (stages_ || expert_shards_) request.split = {stages_.value_or(1), expert_shards_.value_or(1)};
+  return request;
+}
+
+}  // namespace shoal

@@ -1,0 +1,8 @@
+add_library(shoal_planner STATIC
+  assess.cc
+  layout.cc
+  plan.cc
+  predictor.cc
+  rebalance.cc
+  search.cc)
+target_link_libraries(shoal_planner PUBLIC shoal_model)

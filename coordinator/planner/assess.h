@@ -1,0 +1,52 @@
+#ifndef SHOAL_COORDINATOR_PLANNER_ASSESS_H_
+#define SHOAL_COORDINATOR_PLANNER_ASSESS_H_
+
+#include <vector>
+
+#include "coordinator/planner/plan.h"
+#include "coordinator/planner/predictor.h"
+
+// Judges finished slices: by the rules of placement, by FootprintOf and by the predictor.
+namespace shoal::planner {
+
+// What is to be planned, in any RunShape. The spec and the request must outlive it.
+struct Problem {
+  Problem(const ModelSpec& spec, Rig rig, const PlanRequest& request);
+  Problem(const Problem&) = delete;
+
+  int layers() const { return spec.layers.size(); }
+  int devices() const { return rig.devices.size(); }
+  bool is_gpu(int device) const { return gpus[device]; }
+  bool may_use_disk(int device) const { return request.allow_disk && !is_gpu(device); }
+
+  const ModelSpec& spec;
+  const Rig rig;
+  const PlanRequest& request;
+  const Predictor predictor;
+  std::vector<bool> gpus;
+  std::vector<double> token_seconds;  // By device, were it to hold the whole model.
+  // By layer, then expert: its fraction of the layer's routes.
+  std::vector<std::vector<double>> loads;
+  std::vector<uint64_t> expert_bytes;  // By layer: of one expert.
+  bool skewed = false;                 // Some layer has counts.
+};
+
+struct Assessment {
+  Placement placement;  // Without its prediction.
+  Arrangement arrangement;
+  uint64_t overflow = 0;  // The bytes that do not fit, on all devices together.
+  double cost = 0;
+};
+
+// Fails if the slices are not the whole model, or break a rule of placement.
+absl::StatusOr<Assessment> Assess(const Problem& problem, const RunShape& shape,
+                                  std::vector<Slice> slices);
+
+// The stages that the slices name, in order of their first layers.
+std::vector<Stage> StagesOf(const std::vector<Slice>& slices);
+
+uint64_t ReserveBytes(const Problem& problem, int device, bool linked_to_a_gpu);
+
+}  // namespace shoal::planner
+
+#endif  // SHOAL_COORDINATOR_PLANNER_ASSESS_H_

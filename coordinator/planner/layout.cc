@@ -1,0 +1,335 @@
+#include "coordinator/planner/layout.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace shoal::planner {
+namespace {
+
+constexpr int kCoarseLots = 32;
+// Of two plans that are as fast, the one with fewer devices wins.
+constexpr double kCostOfDevices = 0.005;
+
+// A split promises each of its workers a share, however slow it is.
+void FeedEmptyShards(const Layout& layout, std::vector<Slice>& slices) {
+  for (const Stage& stage : layout.stages) {
+    std::vector<Slice*> members = {&slices[stage.device]};
+    for (size_t device = 0; device < slices.size(); ++device) {
+      if (layout.serves[device] == stage.device) members.push_back(&slices[device]);
+    }
+    for (Slice* member : members) {
+      if (!member->experts.empty()) continue;
+      Slice& richest = **std::max_element(members.begin(), members.end(), [](Slice* a, Slice* b) {
+        return a->expert_count() < b->expert_count();
+      });
+      if (richest.expert_count() < 2) break;
+      const auto layer = richest.experts.begin();
+      member->experts[layer->first] = {layer->second.back()};
+      layer->second.pop_back();
+      if (layer->second.empty()) richest.experts.erase(layer);
+    }
+  }
+}
+
+// Gives a slice that is too large the biggest cache that there is room for.
+void SpillToDisk(const Problem& problem, const RunShape& shape, const RigDevice& device,
+                 Slice& slice) {
+  const auto excess = [&] {
+    return static_cast<int64_t>(FootprintOf(problem.spec, slice, shape, device.threads).total() -
+                                device.memory_bytes);
+  };
+  const int64_t in_memory = excess();
+  if (slice.experts.empty() || in_memory <= 0) return;
+  const uint64_t least = LeastExpertCacheBytes(problem.spec);
+  slice.expert_cache_bytes = least;
+  const int64_t on_disk = excess();
+  if (on_disk >= in_memory) slice.expert_cache_bytes = 0;
+  if (on_disk >= 0) return;
+  slice.expert_cache_bytes -= on_disk;
+  while (slice.expert_cache_bytes > least && excess() > 0) {
+    slice.expert_cache_bytes -= std::min<uint64_t>(excess(), slice.expert_cache_bytes - least);
+  }
+}
+
+}  // namespace
+
+Dealer::Dealer(const Problem& problem, const RunShape& shape)
+    : problem_(problem),
+      shape_(shape),
+      before_(1),
+      least_cache_(LeastExpertCacheBytes(problem.spec)),
+      holders_(problem.layers()),
+      stage_of_(problem.layers()) {
+  for (int layer = 0; layer < problem.layers(); ++layer) {
+    const std::vector<double>& loads = problem.loads[layer];
+    std::vector<int>& ranked = ranked_.emplace_back(loads.size());
+    std::iota(ranked.begin(), ranked.end(), 0);
+    if (problem.skewed) {
+      std::stable_sort(ranked.begin(), ranked.end(),
+                       [&](int a, int b) { return loads[a] > loads[b]; });
+    }
+    const int64_t bytes = problem.expert_bytes[layer];
+    largest_expert_ = std::max(largest_expert_, bytes);
+    const uint64_t kind =
+        problem.predictor.kind(layer) + (LayerBytes(problem.spec.layers[layer]) << 16);
+    before_.push_back({before_.back().bytes + bytes * static_cast<int64_t>(loads.size()),
+                       before_.back().kinds + MixBits(kind + 1)});
+  }
+  coarse_ = MakeLots(kCoarseLots);
+  plan_.shares.resize(problem.layers());
+}
+
+Dealer::Lots Dealer::MakeLots(int lots_in_a_layer) const {
+  Lots lots;
+  for (int layer = 0; layer < problem_.layers(); ++layer) {
+    const std::vector<int>& ranked = ranked_[layer];
+    for (int rank = 0; rank < ranked.size(); ++rank) {
+      const double load = problem_.loads[layer][ranked[rank]];
+      if (rank == 0 || (lots.by_layer.back().load + load) * lots_in_a_layer > 1.001) {
+        lots.by_layer.push_back({layer, rank, 0, 0});
+      }
+      ++lots.by_layer.back().count;
+      lots.by_layer.back().load += load;
+    }
+  }
+  lots.hottest_first = lots.by_layer;
+  const auto place = [&](const Lot& lot) {
+    return std::tuple(-problem_.loads[lot.layer][ranked_[lot.layer][lot.first]], lot.first,
+                      lot.layer);
+  };
+  std::sort(lots.hottest_first.begin(), lots.hottest_first.end(),
+            [&](const Lot& a, const Lot& b) { return place(a) < place(b); });
+  return lots;
+}
+
+int64_t Dealer::Bytes(int device, int first, int end, Role role) {
+  const int threads = problem_.rig.devices[device].threads;
+  const auto [entry, is_new] =
+      bytes_.try_emplace({before_[end].kinds - before_[first].kinds, first == 0,
+                          end == problem_.layers(), role, threads});
+  if (!is_new) return entry->second;
+  Slice slice = role == Role::kShard ? Slice{} : Slice{first, end};
+  int64_t samples = 0;
+  for (int layer = first; layer < end; ++layer) {
+    if (ranked_[layer].empty()) continue;
+    std::vector<int>& experts = slice.experts[layer];
+    experts.resize(role == Role::kWholeStage ? ranked_[layer].size() : 1);
+    std::iota(experts.begin(), experts.end(), 0);
+    if (role != Role::kWholeStage) samples += problem_.expert_bytes[layer];
+  }
+  effort_ += 100 * (end - first);
+  return entry->second = FootprintOf(problem_.spec, slice, shape_, threads).total() - samples;
+}
+
+int64_t Dealer::Memory(int device, bool linked_to_a_gpu) const {
+  // Keeps sums over all devices from overflowing.
+  constexpr uint64_t kMost = uint64_t{1} << 50;
+  return std::min(problem_.rig.devices[device].memory_bytes, kMost) -
+         ReserveBytes(problem_, device, linked_to_a_gpu);
+}
+
+Pace Dealer::PaceOf(int owner, int holder, int layer, int stages) const {
+  if (problem_.request.split) return {0, problem_.token_seconds[holder]};
+  return problem_.predictor.PaceOf(owner, holder, layer, shape_, problem_.request.objective,
+                                   stages);
+}
+
+void Dealer::OpenAccounts(const Layout& layout) {
+  accounts_.assign(problem_.devices(), {});
+  std::vector<std::vector<int>> shards(problem_.devices());  // By owner.
+  std::vector<int> pool;
+  unpromised_ = 0;
+  for (int device = 0; device < problem_.devices(); ++device) {
+    if (layout.serves[device] >= 0) shards[layout.serves[device]].push_back(device);
+    if (layout.serves[device] != Layout::kEveryStage) continue;
+    const int64_t room = Memory(device, false) - Bytes(device, 0, problem_.layers(), Role::kShard);
+    accounts_[device] = {.room = room, .pooled = true};
+    unpromised_ += std::max<int64_t>(room, 0) / largest_expert_ * largest_expert_;
+    pool.push_back(device);
+  }
+  promised_.assign(layout.stages.size(), 0);
+  for (int index = 0; index < layout.stages.size(); ++index) {
+    std::vector<int>& own = shards[layout.stages[index].device];
+    own.insert(own.end(), pool.begin(), pool.end());
+    OpenStage(layout, index, own);
+    unpromised_ -= promised_[index];
+  }
+}
+
+void Dealer::OpenStage(const Layout& layout, int index, const std::vector<int>& shards) {
+  const auto [owner, first, end] = layout.stages[index];
+  const int stages = layout.stages.size();
+  const int64_t experts = ExpertBytes(first, end);
+  bool linked = (index > 0 && problem_.is_gpu(layout.stages[index - 1].device)) ||
+                (index + 1 < stages && problem_.is_gpu(layout.stages[index + 1].device));
+  // A stage that calls no shard needs less scratch.
+  const int64_t left = Memory(owner, linked) - Bytes(owner, first, end, Role::kWholeStage);
+  const bool alone =
+      shards.empty() || experts == 0 || (layout.style == Layout::Style::kOwnerFirst && left >= 0);
+  std::vector<Holder> holders = {{{owner}}};
+  accounts_[owner] = {.room = left + experts, .owner = true};
+  if (!alone) {
+    for (const int shard : shards) {
+      holders.push_back({{shard}});
+      linked |= problem_.is_gpu(shard);
+      if (accounts_[shard].pooled) continue;
+      accounts_[shard].room =
+          Memory(shard, problem_.is_gpu(owner)) - Bytes(shard, first, end, Role::kShard);
+    }
+    accounts_[owner].room = Memory(owner, linked) - Bytes(owner, first, end, Role::kStage);
+    int64_t lacking = experts;
+    for (const Holder& holder : holders) {
+      const Account& account = accounts_[holder.share.device];
+      if (account.pooled) continue;
+      lacking -= std::max<int64_t>(account.room, 0) / largest_expert_ * largest_expert_;
+    }
+    promised_[index] = std::max<int64_t>(lacking, 0);
+  }
+  int paced_kind = -1;
+  for (int layer = first; layer < end; ++layer) {
+    stage_of_[layer] = index;
+    if (ranked_[layer].empty()) continue;
+    if (!alone && paced_kind != problem_.predictor.kind(layer)) {
+      paced_kind = problem_.predictor.kind(layer);
+      for (Holder& holder : holders)
+        holder.pace = PaceOf(owner, holder.share.device, layer, stages);
+      effort_ += 50 * holders.size();
+    }
+    holders_[layer] = holders;
+  }
+}
+
+// A disk if there is one, and otherwise whoever would overflow by the smallest part.
+Dealer::Holder& Dealer::LastResort(int layer) {
+  const auto rank = [&](const Holder& holder) {
+    const int device = holder.share.device;
+    const Account& account = accounts_[device];
+    const bool disk = problem_.may_use_disk(device) && account.room + account.held >= least_cache_;
+    const double memory = std::max<int64_t>(Memory(device, false), 1);
+    return std::tuple(!disk, !account.pooled, (largest_expert_ - account.room) / memory);
+  };
+  return *std::min_element(holders_[layer].begin(), holders_[layer].end(),
+                           [&](const Holder& a, const Holder& b) { return rank(a) < rank(b); });
+}
+
+void Dealer::DealLot(const Layout& layout, Lot lot, Slices* slices) {
+  const int64_t bytes = problem_.expert_bytes[lot.layer];
+  int64_t& promised = promised_[stage_of_[lot.layer]];
+  const double each = lot.load / lot.count;
+  while (lot.count > 0) {
+    const int64_t allowance = promised + std::max<int64_t>(unpromised_, 0);
+    Holder* best = nullptr;
+    double soonest = 0;
+    for (Holder& holder : holders_[lot.layer]) {
+      const Account& account = accounts_[holder.share.device];
+      if (account.room < bytes || (account.pooled && allowance < bytes)) continue;
+      const double finish = holder.pace.At(holder.share.load + each * lot.count);
+      // Ties go to the least loaded, which evens the devices out over all their layers.
+      if (best == nullptr || finish < soonest * (1 - 1e-9) ||
+          (finish < soonest * (1 + 1e-9) &&
+           account.load < accounts_[best->share.device].load - 1e-9)) {
+        best = &holder;
+        soonest = finish;
+      }
+      if (account.owner && layout.style == Layout::Style::kOwnerFirst) break;
+    }
+    effort_ += 4 + holders_[lot.layer].size();
+    if (best == nullptr) best = &LastResort(lot.layer);
+    Account& account = accounts_[best->share.device];
+    int64_t room = account.room;
+    if (account.pooled && allowance >= bytes) room = std::min(room, allowance);
+    const int count = room < bytes || room >= lot.count * bytes ? lot.count : room / bytes;
+    if (account.pooled) {
+      const int64_t kept = std::min(promised, count * bytes);
+      promised -= kept;
+      unpromised_ -= count * bytes - kept;
+    }
+    account.room -= count * bytes;
+    account.held += count * bytes;
+    account.load += count * each;
+    best->share.count += count;
+    best->share.load += count * each;
+    if (slices != nullptr) {
+      std::vector<int>& held = (*slices)[best->share.device].experts[lot.layer];
+      const auto dealt = ranked_[lot.layer].begin() + lot.first;
+      held.insert(held.end(), dealt, dealt + count);
+    }
+    lot.first += count;
+    lot.count -= count;
+  }
+}
+
+Score Dealer::Settle(const Layout& layout) {
+  Score score{.overflow = 0};
+  plan_.misses.assign(problem_.devices(), 0);
+  int used = 0;
+  for (int device = 0; device < problem_.devices(); ++device) {
+    const Account& account = accounts_[device];
+    if (!account.owner && account.held == 0) {
+      if (!problem_.request.split || layout.serves[device] == Layout::kNoStage) continue;
+      if (account.room != 0) score.overflow += std::max<int64_t>(0, largest_expert_ - account.room);
+      continue;
+    }
+    ++used;
+    if (account.room >= 0) continue;
+    const int64_t cache = account.room + account.held;
+    if (problem_.may_use_disk(device) && account.held > least_cache_) {
+      score.overflow += std::max<int64_t>(0, least_cache_ - cache);
+      plan_.misses[device] = 1 - 1.0 * cache / account.held;
+    } else {
+      score.overflow -= account.room;
+    }
+  }
+  if (!score.fits()) return score;
+  plan_.stages = layout.stages;
+  for (int layer = 0; layer < problem_.layers(); ++layer) {
+    plan_.shares[layer].clear();
+    for (const Holder& holder : holders_[layer]) {
+      if (holder.share.count > 0) plan_.shares[layer].push_back(holder.share);
+    }
+    effort_ += 20 + 60 * plan_.shares[layer].size();
+  }
+  score.cost = problem_.predictor.Cost(plan_, shape_, problem_.request.objective) *
+               (1 + kCostOfDevices * std::log(used));
+  return score;
+}
+
+Score Dealer::Deal(const Layout& layout, const Lots& lots, Slices* slices) {
+  OpenAccounts(layout);
+  effort_ += 300 + 30 * problem_.devices() + 5 * problem_.layers();
+  const bool by_layer = layout.style == Layout::Style::kLayerByLayer ||
+                        (layout.style == Layout::Style::kOwnerFirst && !problem_.skewed);
+  for (const Lot& lot : by_layer ? lots.by_layer : lots.hottest_first) DealLot(layout, lot, slices);
+  return Settle(layout);
+}
+
+Score Dealer::Judge(const Layout& layout) { return Deal(layout, coarse_, nullptr); }
+
+Assessment Dealer::Finish(const Layout& layout, const Lots& lots) {
+  Slices slices(problem_.devices());
+  Deal(layout, lots, &slices);
+  for (const Stage& stage : layout.stages) {
+    slices[stage.device].first_layer = stage.first;
+    slices[stage.device].end_layer = stage.end;
+  }
+  if (problem_.request.split) FeedEmptyShards(layout, slices);
+  for (int device = 0; device < problem_.devices(); ++device) {
+    for (auto& [layer, experts] : slices[device].experts) std::sort(experts.begin(), experts.end());
+    if (problem_.may_use_disk(device)) {
+      SpillToDisk(problem_, shape_, problem_.rig.devices[device], slices[device]);
+    }
+  }
+  // A deal places everything once, and by the rules.
+  return *Assess(problem_, shape_, std::move(slices));
+}
+
+Assessment Dealer::Complete(const Layout& layout) {
+  const Lots singles = MakeLots(std::numeric_limits<int>::max());
+  Assessment fine = Finish(layout, singles);
+  if (fine.overflow == 0 || singles.by_layer.size() == coarse_.by_layer.size()) return fine;
+  Assessment coarse = Finish(layout, coarse_);
+  return coarse.overflow < fine.overflow ? coarse : fine;
+}
+
+}  // namespace shoal::planner

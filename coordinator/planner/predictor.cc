@@ -1,0 +1,465 @@
+#include "coordinator/planner/predictor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "coordinator/planner/tuning.h"
+
+namespace shoal::planner {
+namespace {
+
+enum Activity { kWeights, kAttention, kExperts, kDisk, kLink, kActivities };
+constexpr std::array<const char*, kActivities> kActivityNames = {
+    "reading dense weights", "running attention", "reading experts", "reading experts from disk",
+    "waiting for its link"};
+
+// Memory traffic and arithmetic overlap, but not perfectly.
+double Blend(double memory, double arithmetic) {
+  return std::sqrt(std::sqrt(std::pow(memory * memory, 2) + std::pow(arithmetic * arithmetic, 2)));
+}
+
+int PromptTokens(const RunShape& shape) {
+  return std::clamp(shape.context * 4 / 5, 1, tuning::kTypicalPrompt);
+}
+int ReplyTokens(const RunShape& shape) {
+  return std::min(shape.context - PromptTokens(shape), tuning::kTypicalReply);
+}
+double TypicalContext(const RunShape& shape) {
+  return PromptTokens(shape) + ReplyTokens(shape) / 2.0;
+}
+
+// The typical requests that can decode at once.
+double FullSequences(const RunShape& shape, int steps_in_flight) {
+  const double room =
+      1.0 * shape.kv_pages * kPageTokens / (PromptTokens(shape) + ReplyTokens(shape));
+  return std::clamp<double>(room, 1,
+                            steps_in_flight * std::min(shape.step_rows, kMaxStepSequences));
+}
+
+// How many of `count` experts the rows touch, if each row picks `picks` of them on average.
+double Touched(double count, double picks, double rows) {
+  return count * (1 - std::pow(1 - std::min(1.0, picks / count), rows));
+}
+
+// The expected time of the slowest holder, when a token picks top_k distinct experts. Each holder
+// has a polynomial whose nth term weighs its getting n picks. Terms join in order of their time, so
+// the product's top_k-th term weighs the routings that have finished so far.
+class SlowestHolder {
+ public:
+  static constexpr int kMostPicks = 16;  // Past this, the division below loses its precision.
+
+  void Reset(int top_k) {
+    top_k_ = top_k;
+    terms_.clear();
+    holders_.clear();
+  }
+
+  void Add(const Share& share, const Pace& by_picks) {
+    const double chance = std::min(0.9, top_k_ * share.load / share.count);
+    double weight = 1;
+    double most = 1;
+    for (int picks = 1; picks <= std::min(top_k_, share.count); ++picks) {
+      weight *= chance / (1 - chance) * (share.count - picks + 1) / picks;
+      most = std::max(most, weight);
+      if (picks > 2 && weight < 1e-4 * most) break;
+      terms_.push_back({by_picks.At(picks), picks, static_cast<int>(holders_.size()), weight});
+    }
+    holders_.push_back({1});
+  }
+
+  double Expected(double at_least) {
+    std::sort(terms_.begin(), terms_.end(), [](const Term& a, const Term& b) {
+      return std::tie(a.seconds, a.picks, a.holder) < std::tie(b.seconds, b.picks, b.holder);
+    });
+    Polynomial product = {1};
+    double sum = 0;
+    for (const Term& term : terms_) {
+      Polynomial& own = holders_[term.holder];
+      Polynomial others;
+      for (int i = 0; i + term.picks <= top_k_; ++i) {
+        others[i] = product[i];
+        for (int j = 1; j < term.picks && j <= i; ++j) others[i] -= own[j] * others[i - j];
+      }
+      for (int i = term.picks; i <= top_k_; ++i) product[i] += term.weight * others[i - term.picks];
+      own[term.picks] = term.weight;
+      sum += std::max(at_least, term.seconds) * term.weight * others[top_k_ - term.picks];
+    }
+    return product[top_k_] > 0 ? sum / product[top_k_] : terms_.back().seconds;
+  }
+
+ private:
+  using Polynomial = std::array<double, kMostPicks + 1>;
+  struct Term {
+    double seconds;
+    int picks;
+    int holder;
+    double weight;
+  };
+
+  int top_k_ = 0;
+  std::vector<Term> terms_;
+  std::vector<Polynomial> holders_;
+};
+
+}  // namespace
+
+int Arrangement::steps_in_flight() const {
+  // A step for each stage, and one more to run while another waits for its shards.
+  for (const Stage& stage : stages) {
+    for (int layer = stage.first; layer < stage.end; ++layer) {
+      for (const Share& share : shares[layer]) {
+        if (share.device != stage.device) return stages.size() + 1;
+      }
+    }
+  }
+  return stages.size();
+}
+
+// One step's way through the stages.
+class Predictor::StepTimer {
+ public:
+  StepTimer(const Predictor& predictor, const Arrangement& plan, const Step& step)
+      : predictor_(predictor),
+        plan_(plan),
+        step_(step),
+        busy_(predictor.speeds_.size()),
+        waited_(busy_.size()),
+        host_seconds_(predictor.hosts_) {
+    const ModelSpec& spec = predictor.spec_;
+    for (size_t index = 0; index < plan.stages.size(); ++index) {
+      const Stage& stage = plan.stages[index];
+      if (index > 0) HandOff(plan.stages[index - 1].device, stage.device);
+      for (int layer = stage.first, run = 1; layer < stage.end; layer += run) {
+        run = 1;
+        while (layer + run < stage.end && predictor.kind(layer + run) == predictor.kind(layer) &&
+               plan.shares[layer + run] == plan.shares[layer]) {
+          ++run;
+        }
+        RunLayers(stage.device, layer, run);
+      }
+    }
+    const int last = plan.stages.back().device;
+    Run(last, kWeights,
+        predictor.Seconds(last, predictor.head_, std::ceil(step.sequences / kLogitRows),
+                          step.sequences) +
+            (step.sequences - 1) * spec.vocab * tuning::kSampleSecondsPerLogit);
+  }
+
+  double latency() const { return latency_; }
+
+  // The time between one step and the next, with this many in flight.
+  double Interval(double steps) const {
+    double interval = std::max(latency_ / steps, slowest_hand_off_);
+    std::vector<double> hosts(predictor_.hosts_);
+    for (size_t device = 0; device < busy_.size(); ++device) {
+      const Speed& speed = predictor_.speeds_[device];
+      hosts[speed.host] += busy_[device] * speed.host_share;
+      interval = std::max({interval, busy_[device], hosts[speed.host]});
+    }
+    return interval;
+  }
+
+  void NameBottleneck(Prediction& prediction) const {
+    double most = tuning::kStepSeconds;
+    prediction.bottleneck = "the coordinator's round trip and sampling";
+    for (size_t device = 0; device < waited_.size(); ++device) {
+      for (int activity = 0; activity < kActivities; ++activity) {
+        if (waited_[device][activity] <= most) continue;
+        most = waited_[device][activity];
+        prediction.bottleneck =
+            absl::StrCat(predictor_.rig_.devices[device].name, " ", kActivityNames[activity]);
+      }
+    }
+    prediction.bottleneck_share = most / latency_;
+  }
+
+ private:
+  struct Part {
+    int device;
+    Activity activity;
+    double seconds;
+    double weight;
+  };
+
+  void Wait(int device, Activity activity, double seconds) {
+    latency_ += seconds;
+    waited_[device][activity] += seconds;
+  }
+  void Run(int device, Activity activity, double seconds) {
+    Wait(device, activity, seconds);
+    busy_[device] += seconds;
+  }
+
+  void HandOff(int from, int to) {
+    const LinkSpeed& link = predictor_.rig_.LinkBetween(from, to);
+    const double transfer =
+        step_.rows * predictor_.spec_.width * sizeof(float) / link.bytes_per_second;
+    slowest_hand_off_ = std::max(slowest_hand_off_, transfer);
+    Wait(to, kLink, tuning::kCallSeconds + link.latency_seconds + transfer);
+  }
+
+  void RunLayers(int owner, int layer, int times) {
+    const LayerWork& work = predictor_.works_[predictor_.kind(layer)];
+    const Speed& speed = predictor_.speeds_[owner];
+    Run(owner, kWeights,
+        times * (speed.layer_seconds + step_.rows * speed.row_seconds +
+                 predictor_.Seconds(owner, work.dense, 1, step_.rows)));
+    Run(owner, kAttention,
+        times * step_.context *
+            Blend(step_.sequences * work.kv_bytes / speed.bytes,
+                  step_.rows * work.attention / speed.attention));
+    if (work.experts > 0) RunExperts(owner, work, plan_.shares[layer], times);
+  }
+
+  void RunExperts(int owner, const LayerWork& work, const std::vector<Share>& shares, int times) {
+    const double shared = predictor_.Seconds(owner, work.shared, 1, step_.rows);
+    busy_[owner] += times * shared;
+    const bool one_token =
+        step_.rows == 1 && shares.size() > 1 && work.top_k <= SlowestHolder::kMostPicks;
+    slowest_.Reset(work.top_k);
+    parts_.assign(1, {owner, kWeights, shared, shared});
+    const Speed& owners = predictor_.speeds_[owner];
+    host_seconds_[owners.host] = shared * owners.host_share;
+    double wait = shared;
+    double network = 0;  // Every reply from another host comes through one interface.
+    double calls = 0;
+    for (const Share& share : shares) {
+      const Speed& speed = predictor_.speeds_[share.device];
+      const double picks = work.top_k * share.load;
+      const double routes = step_.rows * picks;
+      const double touched = Touched(share.count, picks, step_.rows);
+      const double compute = predictor_.Seconds(share.device, work.expert, touched, routes);
+      const double disk = touched * plan_.misses[share.device] * work.expert_bytes /
+                          predictor_.rig_.disk_bytes_per_second;
+      busy_[share.device] += times * (compute + disk);
+      Pace by_picks = {shared, (compute + disk) / routes};
+      double before = shared;
+      double link_seconds = 0;
+      if (share.device != owner) {
+        const LinkSpeed& link = predictor_.rig_.LinkBetween(owner, share.device);
+        const double called_rows = step_.rows * Touched(1, share.load, work.top_k);
+        const double called = std::min(1.0, called_rows);
+        const double transfer = (called_rows * work.call_bytes + routes * predictor_.ReplyBytes()) /
+                                link.bytes_per_second;
+        if (speed.host != owners.host) network += transfer;
+        calls += called;
+        before = link_seconds = called * 2 * link.latency_seconds + transfer;
+        by_picks.base = 2 * link.latency_seconds + work.call_bytes / link.bytes_per_second;
+        by_picks.slope += predictor_.ReplyBytes() / link.bytes_per_second;
+      }
+      if (one_token) slowest_.Add(share, by_picks);
+      const double finish = before + compute + disk;
+      host_seconds_[speed.host] += compute * speed.host_share;
+      wait = std::max({wait, finish, network, host_seconds_[speed.host]});
+      parts_.push_back({share.device, kExperts, compute, finish});
+      parts_.push_back({share.device, kDisk, disk, finish});
+      parts_.push_back({share.device, kLink, link_seconds, finish});
+      if (share.device == owner) parts_[0].weight = finish;
+    }
+    for (const Share& share : shares) host_seconds_[predictor_.speeds_[share.device].host] = 0;
+    if (one_token) wait = std::max(wait, slowest_.Expected(shared));
+
+    // The later that a holder finishes, the more of the wait is laid at its door.
+    double total = 0;
+    for (const Part& part : parts_) total += part.seconds * part.weight;
+    for (const Part& part : parts_) {
+      Wait(part.device, part.activity, times * wait * part.seconds * part.weight / total);
+    }
+    Run(owner, kLink, times * calls * tuning::kCallSeconds);
+  }
+
+  const Predictor& predictor_;
+  const Arrangement& plan_;
+  Step step_;
+  double latency_ = tuning::kStepSeconds;
+  double slowest_hand_off_ = 0;
+  std::vector<double> busy_;                             // By device.
+  std::vector<std::array<double, kActivities>> waited_;  // By device: the latency's parts.
+  std::vector<double> host_seconds_;
+  std::vector<Part> parts_;
+  SlowestHolder slowest_;
+};
+
+void Predictor::Add(Work& work, const TensorRef& matrix, int copies) {
+  const int type = &InfoOf(matrix.type) - kDTypes.data();
+  auto product =
+      std::find_if(work.begin(), work.end(), [&](const Product& p) { return p.type == type; });
+  if (product == work.end()) product = work.insert(product, {type});
+  product->multiply_adds += 1.0 * copies * matrix.rows * matrix.cols;
+  product->bytes += 1.0 * copies * MatrixBytes(matrix);
+}
+
+void Predictor::Add(Work& work, const FfnTensors& ffn) {
+  for (const TensorRef& matrix : {ffn.gate, ffn.up, ffn.down}) Add(work, matrix);
+}
+
+Predictor::LayerWork Predictor::WorkOf(const LayerSpec& layer, KvType kv_type) {
+  LayerWork work;
+  int heads = 0;
+  if (const auto* gqa = std::get_if<GqaSpec>(&layer.mixer)) {
+    heads = gqa->heads;
+    for (const LinearSpec& linear : {gqa->query, gqa->key, gqa->value, gqa->output}) {
+      Add(work.dense, linear.weight);
+    }
+  } else if (const auto* mla = std::get_if<MlaSpec>(&layer.mixer)) {
+    heads = mla->heads;
+    if (mla->query_down) Add(work.dense, *mla->query_down);
+    for (const TensorRef& matrix : {mla->query, mla->latent, mla->output}) Add(work.dense, matrix);
+    Add(work.dense, mla->key_up[0], heads);
+    Add(work.dense, mla->value_up[0], heads);
+  }
+  if (const std::optional<KvShape> kv = KvShapeOf(layer, kv_type)) {
+    work.attention = heads * (kv->key_dim + kv->value_dim);
+    work.kv_bytes = 1.0 * KvPageBytes(*kv) / kPageTokens;
+  }
+  if (const auto* dense = std::get_if<DenseSpec>(&layer.ffn)) Add(work.dense, dense->ffn);
+  if (const MoeSpec* moe = layer.moe()) {
+    const FfnShape shape = moe->experts[0].shape();
+    Add(work.dense, moe->router);
+    if (moe->shared) Add(work.shared, *moe->shared);
+    Add(work.expert, moe->experts[0]);
+    work.experts = moe->experts.size();
+    work.top_k = moe->routing.top_k;
+    work.call_bytes = ActivationRowBytes(shape.input_format(), shape.width);
+    work.expert_bytes = shape.slot_bytes();
+  }
+  return work;
+}
+
+Predictor::Predictor(const ModelSpec& spec, const Rig& rig, KvType kv_type)
+    : spec_(spec), rig_(rig) {
+  for (const LayerSpec& layer : spec.layers) {
+    const LayerWork work = WorkOf(layer, kv_type);
+    kinds_.push_back(std::find(works_.begin(), works_.end(), work) - works_.begin());
+    if (kinds_.back() == works_.size()) works_.push_back(work);
+  }
+  Add(head_, spec.output);
+
+  std::map<int, int> hosts;
+  std::map<int, int> threads;
+  for (const RigDevice& device : rig.devices) {
+    hosts.try_emplace(device.host, hosts.size());
+    if (!device.is_gpu()) threads[device.host] += device.threads;
+  }
+  hosts_ = hosts.size();
+  const auto measured_or = [](double measured, double assumed) {
+    return measured > 0 ? measured : assumed;
+  };
+  for (const RigDevice& device : rig.devices) {
+    const tuning::DeviceKind& kind = device.is_gpu() ? tuning::kGpu : tuning::kCpu;
+    Speed& speed = speeds_.emplace_back();
+    speed.bytes = measured_or(device.speed.bytes_per_second, kind.bytes_per_second);
+    for (size_t type = 0; type < kDTypes.size(); ++type) {
+      const auto found = device.speed.products.find(kDTypes[type].type);
+      const auto rates =
+          found == device.speed.products.end() ? DeviceSpeed::Arithmetic{} : found->second;
+      speed.products[type] = {measured_or(rates.one_row, kind.one_row * speed.bytes),
+                              measured_or(rates.many_rows, kind.many_rows * speed.bytes)};
+    }
+    speed.attention = measured_or(device.speed.attention, kind.attention * speed.bytes);
+    speed.layer_seconds = kind.layer_seconds;
+    speed.row_seconds = kind.value_seconds * spec.width / std::max(1, device.threads);
+    speed.host = hosts[device.host];
+    const auto cpus = rig.cpus.find(device.host);
+    if (!device.is_gpu() && cpus != rig.cpus.end() && cpus->second < threads[device.host]) {
+      speed.host_share = std::min(1.0, 1.0 * device.threads / std::max(1, cpus->second));
+    }
+  }
+}
+
+std::vector<DType> Predictor::Types() const {
+  std::set<DType> types = {kDTypes[head_[0].type].type};
+  for (const LayerWork& layer : works_) {
+    for (const Work* work : {&layer.dense, &layer.shared, &layer.expert}) {
+      for (const Product& product : *work) types.insert(kDTypes[product.type].type);
+    }
+  }
+  return {types.begin(), types.end()};
+}
+
+double Predictor::Seconds(int device, const Work& work, double passes, double rows) const {
+  const Speed& speed = speeds_[device];
+  double seconds = 0;
+  for (const Product& product : work) {
+    const DeviceSpeed::Arithmetic& rate = speed.products[product.type];
+    seconds +=
+        Blend(passes * product.bytes / speed.bytes,
+              product.multiply_adds * (passes / rate.one_row + (rows - passes) / rate.many_rows));
+  }
+  return seconds;
+}
+
+double Predictor::PrefillSeconds(const Arrangement& plan, const RunShape& shape) const {
+  const double prompt = PromptTokens(shape);
+  const int steps = plan.steps_in_flight();
+  const double rows = std::min<double>(
+      {prompt, 1.0 * shape.step_rows, std::max<double>(tuning::kLeastPrefillRows, prompt / steps)});
+  const StepTimer chunk(*this, plan, {rows, 1, prompt / 2});
+  return chunk.latency() + (prompt / rows - 1) * chunk.Interval(steps);
+}
+
+double Predictor::Cost(const Arrangement& plan, const RunShape& shape, Objective objective) const {
+  if (objective == Objective::kLatency) {
+    return PrefillSeconds(plan, shape) +
+           ReplyTokens(shape) * StepTimer(*this, plan, {1, 1, TypicalContext(shape)}).latency();
+  }
+  const int most_steps = plan.steps_in_flight();
+  const double sequences = FullSequences(shape, most_steps);
+  const double steps = std::min<double>(most_steps, sequences);
+  const double rows = sequences / steps;
+  return StepTimer(*this, plan, {rows, rows, TypicalContext(shape)}).Interval(steps) / rows;
+}
+
+Prediction Predictor::Predict(const Arrangement& plan, const RunShape& shape) const {
+  const StepTimer token(*this, plan,
+                        {1, 1, std::min<double>(tuning::kShortContext, shape.context)});
+  Prediction prediction{
+      .decode_tokens_per_second = 1 / token.latency(),
+      .prefill_tokens_per_second = PromptTokens(shape) / PrefillSeconds(plan, shape),
+      .request_seconds = Cost(plan, shape, Objective::kLatency),
+      .total_tokens_per_second = 1 / Cost(plan, shape, Objective::kThroughput)};
+  token.NameBottleneck(prediction);
+  return prediction;
+}
+
+Pace Predictor::PaceOf(int owner, int holder, int layer, const RunShape& shape, Objective objective,
+                       int stages) const {
+  const LayerWork& work = works_[kinds_[layer]];
+  const LinkSpeed& link = rig_.LinkBetween(owner, holder);
+  const bool remote = holder != owner;
+  const auto step = [&](double rows) {
+    const double routes = rows * work.top_k;
+    const double transfer =
+        remote ? (ReplyBytes() + work.call_bytes / 2) / link.bytes_per_second : 0;
+    const double all = routes * transfer + Seconds(holder, work.expert,
+                                                   Touched(work.experts, work.top_k, rows), routes);
+    // A holder that is called at all runs one whole expert.
+    const double one = transfer + Seconds(holder, work.expert, 1, 1);
+    return Pace{one + (remote ? 2 * link.latency_seconds + tuning::kCallSeconds
+                              : Seconds(owner, work.shared, 1, rows)),
+                std::max(all - one, all / 2)};
+  };
+  if (objective == Objective::kThroughput) {
+    return step(std::max(1.0, FullSequences(shape, stages + 1) / (stages + 1)));
+  }
+  const double rows = std::min(shape.step_rows, PromptTokens(shape));
+  const double chunks = PromptTokens(shape) / rows;
+  const Pace decode = step(1);
+  const Pace prefill = step(rows);
+  return {ReplyTokens(shape) * decode.base + chunks * prefill.base,
+          ReplyTokens(shape) * decode.slope + chunks * prefill.slope};
+}
+
+double Predictor::TokenSeconds(int device, int first, int end) const {
+  double seconds = end == kinds_.size() ? Seconds(device, head_, 1, 1) : 0;
+  for (int layer = first; layer < end; ++layer) {
+    const LayerWork& work = works_[kinds_[layer]];
+    seconds += Seconds(device, work.dense, 1, 1) + Seconds(device, work.shared, 1, 1) +
+               Seconds(device, work.expert, work.top_k, work.top_k);
+  }
+  return seconds;
+}
+
+}  // namespace shoal::planner

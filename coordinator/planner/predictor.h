@@ -1,0 +1,126 @@
+#ifndef SHOAL_COORDINATOR_PLANNER_PREDICTOR_H_
+#define SHOAL_COORDINATOR_PLANNER_PREDICTOR_H_
+
+#include <array>
+#include <vector>
+
+#include "coordinator/planner/plan.h"
+
+namespace shoal::planner {
+
+struct Stage {
+  int device = 0;
+  int first = 0;
+  int end = 0;
+
+  int layers() const { return end - first; }
+};
+
+// One device's experts of one layer.
+struct Share {
+  int device = 0;
+  int count = 0;
+  double load = 0;  // The fraction of the layer's routes that go to them.
+
+  bool operator==(const Share&) const = default;
+};
+
+// All that a plan's speed depends on.
+struct Arrangement {
+  std::vector<Stage> stages;
+  std::vector<std::vector<Share>> shares;  // By layer. None is empty-handed.
+  std::vector<double> misses;              // By device: the fraction of its experts read from disk.
+
+  int steps_in_flight() const;
+};
+
+// A holder of experts delays its layer by about `base + slope * load`.
+struct Pace {
+  double base = 0;
+  double slope = 0;
+
+  double At(double load) const { return base + slope * load; }
+};
+
+// Times steps the way that workers run them. The spec and the rig must outlive it.
+class Predictor {
+ public:
+  Predictor(const ModelSpec& spec, const Rig& rig, KvType kv_type);
+
+  Prediction Predict(const Arrangement& plan, const RunShape& shape) const;
+  // Seconds for a typical request, or for each token of a full cluster.
+  double Cost(const Arrangement& plan, const RunShape& shape, Objective objective) const;
+
+  // Rough guides for a search, which Cost then judges.
+  Pace PaceOf(int owner, int holder, int layer, const RunShape& shape, Objective objective,
+              int stages) const;
+  double TokenSeconds(int device, int first, int end) const;
+
+  // Layers of one kind have the same shapes and types.
+  int kind(int layer) const { return kinds_[layer]; }
+  // The types of the matrices that a token is multiplied by.
+  std::vector<DType> Types() const;
+
+ private:
+  // The matrices of one type, by its place in kDTypes.
+  struct Product {
+    int type = 0;
+    double multiply_adds = 0;
+    double bytes = 0;
+
+    bool operator==(const Product&) const = default;
+  };
+  using Work = std::vector<Product>;
+
+  struct LayerWork {
+    Work dense;
+    Work shared;  // Runs while the shards work.
+    Work expert;
+    double attention = 0;  // Multiply-adds for each row and position.
+    double kv_bytes = 0;   // For each position.
+    int experts = 0;
+    int top_k = 0;
+    double call_bytes = 0;  // For each row.
+    double expert_bytes = 0;
+
+    bool operator==(const LayerWork&) const = default;
+  };
+
+  struct Speed {
+    double bytes = 0;
+    std::array<DeviceSpeed::Arithmetic, kDTypes.size()> products;
+    double attention = 0;
+    double layer_seconds = 0;
+    double row_seconds = 0;
+    int host = 0;           // Counted from zero.
+    double host_share = 0;  // Of its host's CPUs, if the host has too few for all its devices.
+  };
+
+  struct Step {
+    double rows = 1;
+    double sequences = 1;
+    double context = 0;
+  };
+  class StepTimer;
+
+  static void Add(Work& work, const TensorRef& matrix, int copies = 1);
+  static void Add(Work& work, const FfnTensors& ffn);
+  static LayerWork WorkOf(const LayerSpec& layer, KvType kv_type);
+
+  // Reads the weights `passes` times, for `rows` rows in all.
+  double Seconds(int device, const Work& work, double passes, double rows) const;
+  double ReplyBytes() const { return 2.0 * spec_.width; }
+  double PrefillSeconds(const Arrangement& plan, const RunShape& shape) const;
+
+  const ModelSpec& spec_;
+  const Rig& rig_;
+  std::vector<LayerWork> works_;  // By kind.
+  std::vector<int> kinds_;        // By layer.
+  Work head_;
+  std::vector<Speed> speeds_;
+  int hosts_ = 0;
+};
+
+}  // namespace shoal::planner
+
+#endif  // SHOAL_COORDINATOR_PLANNER_PREDICTOR_H_

@@ -1,0 +1,52 @@
+#ifndef SHOAL_COORDINATOR_PLANNER_TUNING_H_
+#define SHOAL_COORDINATOR_PLANNER_TUNING_H_
+
+#include <cstdint>
+
+// Every figure that the planner assumes rather than measures. docs/planning.md quotes them.
+namespace shoal::tuning {
+
+// Memory that a GPU loses to its libraries.
+inline constexpr uint64_t kCudaContextBytes = uint64_t{512} << 20;
+inline constexpr uint64_t kNcclBytes = uint64_t{384} << 20;
+
+// The request whose time is minimised, and the context at which the decode rate is quoted.
+inline constexpr int kTypicalPrompt = 1024;
+inline constexpr int kTypicalReply = 256;
+inline constexpr int kShortContext = 64;
+
+// The coordinator's round trip and the sampling of one token.
+inline constexpr double kStepSeconds = 400e-6;
+// Each further token that a step samples, for each word of the vocabulary.
+inline constexpr double kSampleSecondsPerLogit = 0.3e-9;
+// What a stage spends on gathering, sending and receiving one call to a shard.
+inline constexpr double kCallSeconds = 5e-6;
+// The scheduler cuts a prompt into no smaller chunks than this to fill a pipeline.
+inline constexpr int kLeastPrefillRows = 128;
+
+struct DeviceKind {
+  double layer_seconds;  // Norms, routing, barriers or launches: whatever the rows.
+  double value_seconds;  // The same operations, for each value of each row, on one thread.
+  // The rest stand in for what was not measured. Arithmetic is in multiply-adds for each byte of
+  // bandwidth.
+  double bytes_per_second;
+  double one_row;
+  double many_rows;
+  double attention;
+};
+inline constexpr DeviceKind kCpu = {30e-6, 3e-9, 60e9, 4, 20, 6};
+inline constexpr DeviceKind kGpu = {50e-6, 0.02e-9, 900e9, 8, 60, 30};
+
+// Measured speeds within this ratio count as equal: when the user has fixed the split, and when
+// experts are balanced by their counts.
+inline constexpr double kNoiseUnderSplit = 3;
+inline constexpr double kNoiseUnderCounts = 1.3;
+
+// A default context may slow a plan by less than this ratio.
+inline constexpr double kContextSlowdown = 1.05;
+// Weights stay where they are unless moving them beats this ratio.
+inline constexpr double kWorthMoving = 1.05;
+
+}  // namespace shoal::tuning
+
+#endif  // SHOAL_COORDINATOR_PLANNER_TUNING_H_
