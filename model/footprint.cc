@@ -42,6 +42,19 @@ size_t PartBytes(const MoeSpec& moe) {
          (moe.shared ? moe.shared->shape().slot_bytes() : 0);
 }
 
+size_t HandOffBytes(const ModelSpec& spec, const RunShape& shape) {
+  return sizeof(float) * shape.step_rows * spec.width;
+}
+
+size_t ExpertCallBytes(const MoeSpec& moe, size_t rows) {
+  const FfnShape shape = moe.experts[0].shape();
+  return rows * ActivationRowBytes(shape.input_format(), shape.width);
+}
+
+// A frame is held about twice at each end: once in a ring or a queue, and once more while it is
+// put together or while it waits behind another.
+constexpr size_t kFrameCopies = 2;
+
 // Grows each buffer to the most that any part of a slice needs.
 class ScratchSizer {
  public:
@@ -61,13 +74,16 @@ class ScratchSizer {
       std::visit([&](const auto& mixer) { Add(mixer, layer); }, layer.mixer);
       std::visit([&](const auto& ffn) { Add(ffn, layer); }, layer.ffn);
       const auto held = slice.experts.find(index);
-      if (layer.moe() != nullptr &&
-          (held == slice.experts.end() || held->second.size() < layer.moe()->experts.size())) {
-        AddExpertTraffic(*layer.moe());
+      const size_t own = held == slice.experts.end() ? 0 : held->second.size();
+      if (layer.moe() != nullptr && own < layer.moe()->experts.size()) {
+        AddExpertTraffic(*layer.moe(), layer.moe()->experts.size() - own);
         sizes_.lanes = 2;  // One micro-batch runs while another waits for a shard.
       }
     }
+    const int hand_offs = (slice.embeds() ? 0 : 1) + (slice.samples(spec_) ? 0 : 1);
+    sizes_.allowance += hand_offs * kFrameCopies * HandOffBytes(spec_, shape_);
     if (slice.samples(spec_)) {
+      sizes_.allowance += spec_.vocab * (2 * sizeof(float) + sizeof(int32_t));
       const size_t logits = std::min<size_t>(rows_, kLogitRows) * spec_.vocab * sizeof(float);
       Grow(sizes_.temporary, logits);
       Grow(sizes_.staging, logits);
@@ -81,12 +97,15 @@ class ScratchSizer {
     Grow(sizes_.lane.routes, rows_ * top_k * sizeof(int32_t));
     Grow(sizes_.lane.expert_outputs, rows_ * top_k * spec_.width * sizeof(uint16_t));
     Grow(sizes_.staging, ExpertTableBytes(moe));
-    Grow(sizes_.expert_input, rows_ * ActivationRowBytes(shape.input_format(), spec_.width));
+    Grow(sizes_.expert_input, ExpertCallBytes(moe, rows_));
     Grow(sizes_.workspace, FfnWorkspaceBytes(shape, rows_, moe.experts.size(), top_k, threads_));
   }
 
-  void AddExpertTraffic(const MoeSpec& moe) {
+  // The outputs of `travelling` of the layer's experts cross a link.
+  void AddExpertTraffic(const MoeSpec& moe, size_t travelling) {
     AddExperts(moe);
+    const size_t replies = rows_ * moe.routing.top_k * spec_.width * sizeof(uint16_t);
+    Grow(expert_frames_, ExpertCallBytes(moe, rows_) + replies * travelling / moe.experts.size());
     Grow(sizes_.index, sizes_.lane.routes);
     Grow(sizes_.gathered, std::max(sizes_.lane.expert_outputs, sizes_.expert_input));
   }
@@ -96,6 +115,7 @@ class ScratchSizer {
     Grow(sizes_.staging,
          std::max({lane.residual, lane.angles, lane.sequences, lane.pages, lane.routes,
                    sizes_.index, sizes_.gathered, sizes_.clock, sizes_.expert_counts}));
+    sizes_.allowance += kFrameCopies * expert_frames_ + sizes_.lanes * (lane.angles + lane.pages);
     return sizes_;
   }
 
@@ -155,6 +175,7 @@ class ScratchSizer {
   const RunShape& shape_;
   size_t rows_;
   int threads_;
+  size_t expert_frames_ = 0;
   ScratchSizes sizes_;
 };
 
@@ -313,10 +334,21 @@ ScratchSizes ScratchOf(const ModelSpec& spec, const Slice& slice, const RunShape
     sizer.AddStage(slice);
   } else {
     for (const auto& [layer, held] : slice.experts) {
-      sizer.AddExpertTraffic(*spec.layers[layer].moe());
+      sizer.AddExpertTraffic(*spec.layers[layer].moe(), held.size());
     }
   }
   return sizer.Finish();
+}
+
+size_t RingBytes(const ModelSpec& spec, const RunShape& shape, bool to_stage) {
+  constexpr size_t kDescriptionRoom = 256 << 10;
+  size_t rows = to_stage ? HandOffBytes(spec, shape) : 0;
+  for (const LayerSpec& layer : spec.layers) {
+    if (const MoeSpec* moe = layer.moe()) {
+      rows = std::max(rows, ExpertCallBytes(*moe, shape.step_rows));
+    }
+  }
+  return rows + kDescriptionRoom;
 }
 
 Footprint FootprintOf(const ModelSpec& spec, const Slice& slice, const RunShape& shape,
@@ -340,8 +372,8 @@ Footprint FootprintOf(const ModelSpec& spec, const Slice& slice, const RunShape&
     }
   }
   const ScratchSizes scratch = ScratchOf(spec, slice, shape, threads);
-  footprint.scratch =
-      scratch.device_bytes() + scratch.staging + ReaderThreads(threads) * cache.read_buffer;
+  footprint.scratch = scratch.device_bytes() + scratch.staging + scratch.allowance +
+                      ReaderThreads(threads) * cache.read_buffer;
   return footprint;
 }
 

@@ -118,12 +118,19 @@ struct ScratchSizes {
   size_t clock = kDeviceAlignment;
   size_t expert_counts = 0;
   size_t staging = 0;  // On the host.
+  // Host memory that grows with use: the sampler's arrays, a step's description, and frames on
+  // their way through links. docs/memory.md says what it allows for.
+  size_t allowance = 0;
 
   size_t device_bytes() const;
 };
 
 ScratchSizes ScratchOf(const ModelSpec& spec, const Slice& slice, const RunShape& shape,
                        int threads);
+
+// Each way of a shared-memory link to the next stage, or to a shard. A full step's rows fit, so the
+// peer can start while the stage goes on computing.
+size_t RingBytes(const ModelSpec& spec, const RunShape& shape, bool to_stage);
 
 struct Footprint {
   uint64_t weights = 0;

@@ -11,7 +11,6 @@ namespace {
 
 constexpr absl::Duration kIdleWait = absl::Minutes(1);
 constexpr absl::Duration kProgressPeriod = absl::Milliseconds(200);
-constexpr size_t kDescriptionRoom = 256 << 10;
 
 }  // namespace
 
@@ -152,9 +151,7 @@ absl::StatusOr<Peer> Engine::Dial(const PlanView& view, const cluster::Assignmen
   DialRequest request{Reachable(address, options_.coordinator.host).ToString(),
                       options_.incarnation, to.incarnation(), plan_.epoch()};
   if (!plan_.grpc_links_only() && to.host() == view.self->host()) {
-    // A full step's rows fit, so the peer can start while this worker goes on computing.
-    request.ring_bytes =
-        view.shape.step_rows * sizeof(float) * model_->spec().width + kDescriptionRoom;
+    request.ring_bytes = RingBytes(holdings_->spec(), view.shape, &to == view.next_stage);
   }
   absl::StatusOr<std::unique_ptr<Link>> link = DialLink(request, bell_);
   if (!link.ok()) {

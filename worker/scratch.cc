@@ -1,5 +1,6 @@
 #include "worker/scratch.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "common/size.h"
@@ -35,10 +36,20 @@ absl::StatusOr<Scratch> Scratch::Create(Device& device, const ScratchSizes& size
   place(scratch.workspace, sizes.workspace);
   place(scratch.clock, sizes.clock);
   place(scratch.expert_counts, sizes.expert_counts);
-  for (const DeviceSpan<uint64_t> counters : {scratch.clock, scratch.expert_counts}) {
-    scratch.Send(std::vector<uint64_t>(counters.size), counters);
-  }
+  scratch.allowance_ = sizes.allowance;
+  SHOAL_RETURN_IF_ERROR(scratch.Clear());
   return scratch;
+}
+
+// Besides starting the counters, this makes the system back all of it now, not in the first prompt.
+absl::Status Scratch::Clear() {
+  std::memset(staging_.data(), 0, staging_.size());
+  for (size_t done = 0; done < memory_.size(); done += staging_.size()) {
+    device_->Upload({staging_.data(), std::min(staging_.size(), memory_.size() - done)},
+                    memory_.data() + done);
+  }
+  Drain();
+  return fault_;
 }
 
 absl::StatusOr<std::vector<uint64_t>> Scratch::TakeCounters(DeviceSpan<uint64_t> counters) {

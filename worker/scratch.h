@@ -51,7 +51,8 @@ class Scratch {
   // Waits for the device, returns the counters, and sets them to zero.
   absl::StatusOr<std::vector<uint64_t>> TakeCounters(DeviceSpan<uint64_t> counters);
 
-  size_t allocated_bytes() const { return memory_.size() + staging_.size(); }
+  // With the allowance for what the host allocates as it goes.
+  size_t allocated_bytes() const { return memory_.size() + staging_.size() + allowance_; }
 
   std::vector<Lane> lanes;
   DeviceSpan<float> normed;     // The input of a mixer or an FFN, then its output.
@@ -69,11 +70,13 @@ class Scratch {
 
   void SendBytes(std::span<const std::byte> from, std::byte* to);
   absl::Status FetchBytes(DeviceSpan<const std::byte> from);
+  absl::Status Clear();
   void Drain();
 
   Device* device_;
   Allocation memory_;
   Allocation staging_;
+  size_t allowance_ = 0;
   size_t staged_ = 0;
   absl::Status fault_;
 };

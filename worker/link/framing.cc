@@ -36,7 +36,10 @@ absl::StatusOr<std::optional<Frame>> FrameAssembler::Next(
     return absl::DataLossError("a frame's header failed its checksum");
   }
   const size_t size = header_.description_bytes + header_.payload_bytes;
-  if (body_.size() < size) body_.resize(size);
+  if (body_.size() < size) {
+    body_ = std::vector<std::byte>();  // First, so that the old and the new are never both held.
+    body_.resize(size);
+  }
   const std::span<std::byte> body = std::span(body_).first(size);
   body_filled_ += read(body.subspan(body_filled_));
   if (body_filled_ < size) return std::nullopt;

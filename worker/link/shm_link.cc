@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <vector>
 
 #include "common/size.h"
@@ -12,6 +13,8 @@ namespace shoal {
 namespace {
 
 constexpr size_t kCacheLine = 64;
+// The backlog is kept in pieces, so that it takes no more memory than it has yet to send.
+constexpr size_t kPieceBytes = 1 << 20;
 
 // A queue of bytes with one writer and one reader. Whatever the counters hold, it stays in bounds.
 class Ring {
@@ -83,21 +86,24 @@ class ShmLink final : public Link {
     const EncodedFrame encoded(frame);
     for (std::span<const std::byte> part : encoded.parts()) {
       if (backlog_.empty()) part = part.subspan(outgoing_.Write(part));
-      backlog_.insert(backlog_.end(), part.begin(), part.end());
+      while (!part.empty()) {
+        const std::span<const std::byte> piece = part.first(std::min(part.size(), kPieceBytes));
+        backlog_.emplace_back(piece.begin(), piece.end());
+        part = part.subspan(piece.size());
+      }
     }
     peer_bell_.Ring();
     return absl::OkStatus();
   }
 
   absl::Status Flush() override {
-    if (!backlog_.empty()) {
-      const size_t count = outgoing_.Write(std::span(backlog_).subspan(backlog_sent_));
+    while (!backlog_.empty()) {
+      const size_t count = outgoing_.Write(std::span(backlog_.front()).subspan(front_sent_));
       if (count > 0) peer_bell_.Ring();
-      backlog_sent_ += count;
-      // Dropping the sent half now and then bounds the backlog at a constant cost for each byte.
-      if (backlog_sent_ > backlog_.size() / 2) {
-        backlog_.erase(backlog_.begin(), backlog_.begin() + std::exchange(backlog_sent_, 0));
-      }
+      front_sent_ += count;
+      if (front_sent_ < backlog_.front().size()) break;
+      backlog_.pop_front();
+      front_sent_ = 0;
     }
     return lifeline_->Flush();
   }
@@ -117,8 +123,8 @@ class ShmLink final : public Link {
   Ring incoming_;
   Doorbell peer_bell_;
   std::unique_ptr<Link> lifeline_;
-  std::vector<std::byte> backlog_;
-  size_t backlog_sent_ = 0;
+  std::deque<std::vector<std::byte>> backlog_;
+  size_t front_sent_ = 0;
   FrameAssembler assembler_;
 };
 
