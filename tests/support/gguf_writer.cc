@@ -57,7 +57,19 @@ void PutKey(std::string& out, const std::string& key, GgufValueType type, T valu
 
 void Pad(std::string& out) { out.resize(RoundUp<size_t>(out.size(), kGgufDefaultAlignment)); }
 
-std::string PartBytes(const GgufContents& contents, int part, int parts) {
+// Holes come before the other tensors' bytes.
+struct Part {
+  std::string header;
+  uint64_t hole_bytes;
+  std::string data;
+};
+
+Part BuildPart(const GgufContents& contents, int part, int parts) {
+  uint64_t all_holes = 0;
+  for (const auto& [name, tensor] : contents.tensors) {
+    all_holes += RoundUp<uint64_t>(tensor.hole_bytes, kGgufDefaultAlignment);
+  }
+  uint64_t holes = 0;
   std::string table;
   std::string data;
   uint64_t tensors = 0;
@@ -70,7 +82,8 @@ std::string PartBytes(const GgufContents& contents, int part, int parts) {
     for (auto extent = tensor.shape.rbegin(); extent != tensor.shape.rend(); ++extent)
       Put(table, *extent);
     Put(table, static_cast<uint32_t>(tensor.type));
-    Put<uint64_t>(table, data.size());
+    Put<uint64_t>(table, tensor.hole_bytes > 0 ? holes : all_holes + data.size());
+    holes += RoundUp<uint64_t>(tensor.hole_bytes, kGgufDefaultAlignment);
     data.append(reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size());
     Pad(data);
   }
@@ -91,7 +104,7 @@ std::string PartBytes(const GgufContents& contents, int part, int parts) {
   }
   out += table;
   Pad(out);
-  return out + data;
+  return {std::move(out), all_holes, std::move(data)};
 }
 
 }  // namespace
@@ -105,7 +118,9 @@ absl::Status WriteGguf(const GgufContents& contents, const std::string& path, in
   for (int part = 0; part < parts; ++part) {
     const std::string part_path = GgufPartPath(path, part, parts);
     std::ofstream file(part_path, std::ios::binary);
-    if (!(file << PartBytes(contents, part, parts) << std::flush)) return ErrnoError(part_path);
+    const Part built = BuildPart(contents, part, parts);
+    (file << built.header).seekp(built.hole_bytes, std::ios::cur);
+    if (!(file << built.data << std::flush)) return ErrnoError(part_path);
   }
   return absl::OkStatus();
 }

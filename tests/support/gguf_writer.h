@@ -17,6 +17,7 @@ struct GgufTensor {
   std::vector<int64_t> shape;  // Outermost first.
   DType type = DType::kF32;
   std::vector<std::byte> bytes;
+  uint64_t hole_bytes = 0;  // Instead of `bytes`: zeros that take no room on disk.
 };
 
 // Nothing is checked, so tests can write bad files too.
