@@ -9,6 +9,7 @@ add_executable(shoal
   json_output.cc
   local_workers.cc
   main.cc
+  plan.cc
   plan_flags.cc
   progress_bar.cc
   report.cc

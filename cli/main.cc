@@ -34,6 +34,7 @@ int Main(int argc, char** argv) {
   add("serve", MakeServeCommand(), "Run a coordinator, and a worker for each local device");
   add("coordinator", MakeCoordinatorCommand(), "Run a coordinator alone");
   add("worker", MakeWorkerCommand(), "Join a coordinator and work for it");
+  add("plan", MakePlanCommand(), "Show how a model would be placed, from its header alone");
   add("generate", MakeGenerateCommand(), "Ask a running cluster");
   add("status", MakeStatusCommand(), "Show who holds what in a running cluster");
   add("bench", MakeBenchCommand(), "Measure a running cluster's prefill and decode");

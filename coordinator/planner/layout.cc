@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 namespace shoal::planner {
 namespace {
 
 constexpr int kCoarseLots = 32;
+// With so few experts, each one counts for too much to be placed by a rule of thumb.
+constexpr int kFewExperts = 32;
+constexpr int kFewDevices = 4;
 // Of two plans that are as fast, the one with fewer devices wins.
 constexpr double kCostOfDevices = 0.005;
 
@@ -47,8 +51,8 @@ void SpillToDisk(const Problem& problem, const RunShape& shape, const RigDevice&
   if (on_disk >= in_memory) slice.expert_cache_bytes = 0;
   if (on_disk >= 0) return;
   slice.expert_cache_bytes -= on_disk;
-  while (slice.expert_cache_bytes > least && excess() > 0) {
-    slice.expert_cache_bytes -= std::min<uint64_t>(excess(), slice.expert_cache_bytes - least);
+  for (uint64_t cut = least / 16 + 1; slice.expert_cache_bytes > least && excess() > 0; cut *= 2) {
+    slice.expert_cache_bytes -= std::min(cut, slice.expert_cache_bytes - least);
   }
 }
 
@@ -78,6 +82,10 @@ Dealer::Dealer(const Problem& problem, const RunShape& shape)
   }
   coarse_ = MakeLots(kCoarseLots);
   plan_.shares.resize(problem.layers());
+  size_t experts = 0;
+  for (const std::vector<int>& ranked : ranked_) experts += ranked.size();
+  polishes_ = experts <= kFewExperts && problem.devices() <= kFewDevices && !problem.skewed &&
+              !problem.request.split;
 }
 
 Dealer::Lots Dealer::MakeLots(int lots_in_a_layer) const {
@@ -192,8 +200,10 @@ void Dealer::OpenStage(const Layout& layout, int index, const std::vector<int>& 
     if (ranked_[layer].empty()) continue;
     if (!alone && paced_kind != problem_.predictor.kind(layer)) {
       paced_kind = problem_.predictor.kind(layer);
-      for (Holder& holder : holders)
+      for (Holder& holder : holders) {
         holder.pace = PaceOf(owner, holder.share.device, layer, stages);
+        if (layout.style == Layout::Style::kBySpeed) holder.pace = {0, holder.pace.slope};
+      }
       effort_ += 50 * holders.size();
     }
     holders_[layer] = holders;
@@ -301,7 +311,69 @@ Score Dealer::Deal(const Layout& layout, const Lots& lots, Slices* slices) {
   const bool by_layer = layout.style == Layout::Style::kLayerByLayer ||
                         (layout.style == Layout::Style::kOwnerFirst && !problem_.skewed);
   for (const Lot& lot : by_layer ? lots.by_layer : lots.hottest_first) DealLot(layout, lot, slices);
-  return Settle(layout);
+  const Score score = Settle(layout);
+  return polishes_ ? Polish(layout, score, slices) : score;
+}
+
+std::vector<Dealer::Move> Dealer::MovesOfOne() {
+  std::vector<Move> moves;
+  for (int layer = 0; layer < problem_.layers(); ++layer) {
+    for (Holder& from : holders_[layer]) {
+      for (Holder& to : holders_[layer]) {
+        if (&from != &to) moves.push_back({layer, &from, &to});
+      }
+    }
+  }
+  return moves;
+}
+
+// Moves experts of an even layer. A negative count takes them back, and needs no slices.
+void Dealer::Apply(const Move& move, int count, Slices* slices) {
+  for (const auto& [holder, gain] : {std::pair(move.from, -count), std::pair(move.to, count)}) {
+    Share& share = holder->share;
+    share.count += gain;
+    share.load = share.count * problem_.loads[move.layer][0];
+    accounts_[share.device].room -= gain * problem_.expert_bytes[move.layer];
+    accounts_[share.device].held += gain * problem_.expert_bytes[move.layer];
+  }
+  if (slices == nullptr) return;
+  std::vector<int>& from = (*slices)[move.from->share.device].experts[move.layer];
+  std::vector<int>& to = (*slices)[move.to->share.device].experts[move.layer];
+  to.insert(to.end(), from.end() - count, from.end());
+  from.resize(from.size() - count);
+  if (from.empty()) (*slices)[move.from->share.device].experts.erase(move.layer);
+}
+
+// Moves experts for as long as the predictor itself sees a gain.
+Score Dealer::Polish(const Layout& layout, Score score, Slices* slices) {
+  const std::vector<Move> moves = MovesOfOne();
+  const auto gains = [&](std::initializer_list<Move> steps, int count) {
+    bool possible = true;
+    for (const Move& step : steps) {
+      Apply(step, count, nullptr);
+      possible = possible && step.from->share.count >= 0;
+    }
+    const Score trial = possible ? Settle(layout) : Score{};
+    for (const Move& step : steps) Apply(step, -count, nullptr);
+    if (!trial.Beats(score)) return false;
+    for (const Move& step : steps) Apply(step, count, slices);
+    score = trial;
+    return true;
+  };
+  for (bool improved = true; std::exchange(improved, false);) {
+    for (const Move& move : moves) {
+      for (int count = 1; count <= move.from->share.count; ++count)
+        improved |= gains({move}, count);
+      // A holder that is full may first give up an expert of another layer.
+      const int device = move.to->share.device;
+      if (accounts_[device].room >= problem_.expert_bytes[move.layer]) continue;
+      for (const Move& other : moves) {
+        if (other.from->share.device == device && other.layer != move.layer)
+          improved |= gains({other, move}, 1);
+      }
+    }
+  }
+  return score;
 }
 
 Score Dealer::Judge(const Layout& layout) { return Deal(layout, coarse_, nullptr); }

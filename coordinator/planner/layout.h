@@ -19,6 +19,7 @@ struct Layout {
     kHottestFirst,  // Every layer gets a part of the fast memory, and its holders work at once.
     kLayerByLayer,  // The first layers get all the fast memory, so fewer layers call a slow shard.
     kOwnerFirst,    // An owner keeps all that it can.
+    kBySpeed,       // Each holder gets a part, whatever a call to it costs.
   };
 
   std::vector<Stage> stages;
@@ -97,6 +98,11 @@ class Dealer {
     int64_t bytes = 0;
     uint64_t kinds = 0;  // A sum of hashes, so equal for runs of the same layers in any order.
   };
+  struct Move {
+    int layer;
+    Holder* from;
+    Holder* to;
+  };
   using Slices = std::vector<Slice>;
 
   Lots MakeLots(int lots_in_a_layer) const;
@@ -107,6 +113,9 @@ class Dealer {
   void DealLot(const Layout& layout, Lot lot, Slices* slices);
   Holder& LastResort(int layer);
   Score Settle(const Layout& layout);
+  Score Polish(const Layout& layout, Score score, Slices* slices);
+  std::vector<Move> MovesOfOne();
+  void Apply(const Move& move, int count, Slices* slices);
   Assessment Finish(const Layout& layout, const Lots& lots);
 
   const Problem& problem_;
@@ -116,6 +125,7 @@ class Dealer {
   std::vector<Prefix> before_;  // By layer.
   int64_t largest_expert_ = 1;
   int64_t least_cache_ = 0;
+  bool polishes_ = false;
   absl::flat_hash_map<std::tuple<uint64_t, bool, bool, Role, int>, int64_t> bytes_;
   int64_t effort_ = 0;
 

@@ -26,7 +26,7 @@ constexpr int kLeastDefaultContext = 1024;
 constexpr std::array kStepRows = {512, 256, 128, 64, 32};
 constexpr int kPooledContexts = 4;
 constexpr int kPooledTokens = 65536;
-constexpr int kMostPooledTokens = 1 << 24;
+constexpr int kMostPooledTokens = 1 << 25;
 constexpr double kAnyCost = std::numeric_limits<double>::infinity();
 
 int PagesFor(int64_t tokens) { return CeilDiv<int64_t>(tokens, kPageTokens); }
@@ -379,7 +379,7 @@ PlanAttempt AttemptPlan(const ModelSpec& spec, const Rig& rig, const PlanRequest
     std::vector<std::string> notes;
     if (const std::optional<Solution> solution = ShapeChooser(problem).Choose(notes)) {
       Dealer dealer(problem, solution->shape);
-      Assessment plan = Rebalance(dealer, dealer.Complete(solution->found.layout));
+      Assessment plan = Rebalance(dealer, CompleteInRigOrder(dealer, solution->found));
       Placement& placement = plan.placement;
       placement.prediction =
           planner::Predictor(spec, rig, request.kv_type).Predict(plan.arrangement, solution->shape);

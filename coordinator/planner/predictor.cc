@@ -13,7 +13,7 @@ namespace {
 enum Activity { kWeights, kAttention, kExperts, kDisk, kLink, kActivities };
 constexpr std::array<const char*, kActivities> kActivityNames = {
     "reading dense weights", "running attention", "reading experts", "reading experts from disk",
-    "waiting for its link"};
+    "waiting for a link"};
 
 // Memory traffic and arithmetic overlap, but not perfectly.
 double Blend(double memory, double arithmetic) {
@@ -126,8 +126,8 @@ class Predictor::StepTimer {
         step_(step),
         busy_(predictor.speeds_.size()),
         waited_(busy_.size()),
-        host_seconds_(predictor.hosts_) {
-    const ModelSpec& spec = predictor.spec_;
+        host_seconds_(predictor.hosts_),
+        received_(predictor.hosts_) {
     for (size_t index = 0; index < plan.stages.size(); ++index) {
       const Stage& stage = plan.stages[index];
       if (index > 0) HandOff(plan.stages[index - 1].device, stage.device);
@@ -144,14 +144,15 @@ class Predictor::StepTimer {
     Run(last, kWeights,
         predictor.Seconds(last, predictor.head_, std::ceil(step.sequences / kLogitRows),
                           step.sequences) +
-            (step.sequences - 1) * spec.vocab * tuning::kSampleSecondsPerLogit);
+            (step.sequences - 1) * predictor.speeds_[last].sample_seconds);
   }
 
   double latency() const { return latency_; }
 
   // The time between one step and the next, with this many in flight.
   double Interval(double steps) const {
-    double interval = std::max(latency_ / steps, slowest_hand_off_);
+    double interval =
+        std::max(latency_ / steps, *std::max_element(received_.begin(), received_.end()));
     std::vector<double> hosts(predictor_.hosts_);
     for (size_t device = 0; device < busy_.size(); ++device) {
       const Speed& speed = predictor_.speeds_[device];
@@ -171,6 +172,19 @@ class Predictor::StepTimer {
         prediction.bottleneck =
             absl::StrCat(predictor_.rig_.devices[device].name, " ", kActivityNames[activity]);
       }
+    }
+    // In a long pipeline, no one device stands out.
+    const bool diffuse = most < latency_ / 4;
+    for (int activity = 0; activity < kActivities && diffuse; ++activity) {
+      double sum = 0;
+      int devices = 0;
+      for (const auto& waited : waited_) {
+        sum += waited[activity];
+        devices += waited[activity] > 0 ? 1 : 0;
+      }
+      if (sum <= most) continue;
+      most = sum;
+      prediction.bottleneck = absl::StrCat(devices, " devices ", kActivityNames[activity]);
     }
     prediction.bottleneck_share = most / latency_;
   }
@@ -196,7 +210,8 @@ class Predictor::StepTimer {
     const LinkSpeed& link = predictor_.rig_.LinkBetween(from, to);
     const double transfer =
         step_.rows * predictor_.spec_.width * sizeof(float) / link.bytes_per_second;
-    slowest_hand_off_ = std::max(slowest_hand_off_, transfer);
+    const int host = predictor_.speeds_[to].host;
+    if (host != predictor_.speeds_[from].host) received_[host] += transfer;
     Wait(to, kLink, tuning::kCallSeconds + link.latency_seconds + transfer);
   }
 
@@ -259,6 +274,7 @@ class Predictor::StepTimer {
       if (share.device == owner) parts_[0].weight = finish;
     }
     for (const Share& share : shares) host_seconds_[predictor_.speeds_[share.device].host] = 0;
+    received_[owners.host] += times * network;
     if (one_token) wait = std::max(wait, slowest_.Expected(shared));
 
     // The later that a holder finishes, the more of the wait is laid at its door.
@@ -274,10 +290,11 @@ class Predictor::StepTimer {
   const Arrangement& plan_;
   Step step_;
   double latency_ = tuning::kStepSeconds;
-  double slowest_hand_off_ = 0;
+
   std::vector<double> busy_;                             // By device.
   std::vector<std::array<double, kActivities>> waited_;  // By device: the latency's parts.
-  std::vector<double> host_seconds_;
+  std::vector<double> host_seconds_;                     // By host: its CPUs' time in this layer.
+  std::vector<double> received_;  // By host: the time that its network interface is busy.
   std::vector<Part> parts_;
   SlowestHolder slowest_;
 };
@@ -361,6 +378,7 @@ Predictor::Predictor(const ModelSpec& spec, const Rig& rig, KvType kv_type)
     speed.attention = measured_or(device.speed.attention, kind.attention * speed.bytes);
     speed.layer_seconds = kind.layer_seconds;
     speed.row_seconds = kind.value_seconds * spec.width / std::max(1, device.threads);
+    speed.sample_seconds = kind.logit_seconds * spec.vocab;
     speed.host = hosts[device.host];
     const auto cpus = rig.cpus.find(device.host);
     if (!device.is_gpu() && cpus != rig.cpus.end() && cpus->second < threads[device.host]) {

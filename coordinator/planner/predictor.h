@@ -92,6 +92,7 @@ class Predictor {
     double attention = 0;
     double layer_seconds = 0;
     double row_seconds = 0;
+    double sample_seconds = 0;
     int host = 0;           // Counted from zero.
     double host_share = 0;  // Of its host's CPUs, if the host has too few for all its devices.
   };

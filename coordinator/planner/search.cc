@@ -29,6 +29,14 @@ Devices SortedBy(Devices devices, Key key) {
   return sorted;
 }
 
+// Each device takes the other's role.
+void Exchange(Layout& layout, int a, int b) {
+  const auto other = [&](int device) { return device == a ? b : device == b ? a : device; };
+  std::swap(layout.serves[a], layout.serves[b]);
+  for (int& owner : layout.serves) owner = other(owner);
+  for (Stage& stage : layout.stages) stage.device = other(stage.device);
+}
+
 // Builds plain layouts.
 class Seeder {
  public:
@@ -286,7 +294,8 @@ class Climber {
   void ChangeStyle() {
     if (!has_experts()) return;
     using Style = Layout::Style;
-    for (const Style style : {Style::kHottestFirst, Style::kLayerByLayer, Style::kOwnerFirst}) {
+    for (const Style style :
+         {Style::kHottestFirst, Style::kLayerByLayer, Style::kOwnerFirst, Style::kBySpeed}) {
       Try([&](Layout& layout) { layout.style = style; });
     }
   }
@@ -327,12 +336,7 @@ class Climber {
   void ExchangeDevices() {
     for (int a = 0; a < problem_.devices() && !done(); ++a) {
       for (int b = a + 1; b < problem_.devices() && !done(); ++b) {
-        const auto other = [&](int device) { return device == a ? b : device == b ? a : device; };
-        Try([&](Layout& layout) {
-          std::swap(layout.serves[a], layout.serves[b]);
-          for (int& owner : layout.serves) owner = other(owner);
-          for (Stage& stage : layout.stages) stage.device = other(stage.device);
-        });
+        Try([&](Layout& layout) { Exchange(layout, a, b); });
       }
     }
     for (int a = 0; a < stages(); ++a) {
@@ -450,6 +454,8 @@ Found Search(Dealer& dealer, double enough) {
       Layout layout =
           neighbours ? seeder.Neighbours(devices, stages) : seeder.FirstOwn(devices, stages);
       if (!seeder.CutLayers(layout, cut)) continue;
+      // Otherwise a shard might get nothing, and the layout be no different from a smaller one.
+      if (neighbours && devices.size() > stages) layout.style = Layout::Style::kBySpeed;
       if (const std::optional<Score> score = climber.Judge(layout))
         seeds.push_back({layout, *score});
     }
@@ -478,6 +484,28 @@ Found Improve(Dealer& dealer, Layout layout, double enough) {
   const Score score = *climber.Judge(layout);
   climber.Climb({std::move(layout), score}, kClimbingEffort / 4);
   return climber.best();
+}
+
+Assessment CompleteInRigOrder(Dealer& dealer, const Found& found) {
+  const Problem& problem = dealer.problem();
+  if (problem.request.split) return dealer.Complete(found.layout);
+  Layout layout = found.layout;
+  const auto kind = [&](int device) {
+    return std::tuple(problem.is_gpu(device), problem.token_seconds[device],
+                      dealer.Memory(device, false));
+  };
+  for (auto stage = layout.stages.begin(); stage != layout.stages.end(); ++stage) {
+    for (int device = 0; device < stage->device; ++device) {
+      const auto owns = [&](const Stage& other) { return other.device == device; };
+      if (kind(device) == kind(stage->device) && std::none_of(layout.stages.begin(), stage, owns)) {
+        Exchange(layout, device, stage->device);
+      }
+    }
+  }
+  if (!found.score.Beats(dealer.Judge(layout))) {
+    if (Assessment plan = dealer.Complete(layout); plan.overflow == 0) return plan;
+  }
+  return dealer.Complete(found.layout);
 }
 
 }  // namespace shoal::planner

@@ -19,6 +19,10 @@ Found Search(Dealer& dealer, double enough = 0);
 // The same, from one layout.
 Found Improve(Dealer& dealer, Layout layout, double enough);
 
+// Completes a layout that fits. Devices that are alike take their roles in the order of the rig, if
+// that costs nothing.
+Assessment CompleteInRigOrder(Dealer& dealer, const Found& found);
+
 }  // namespace shoal::planner
 
 #endif  // SHOAL_COORDINATOR_PLANNER_SEARCH_H_

@@ -17,8 +17,7 @@ inline constexpr int kShortContext = 64;
 
 // The coordinator's round trip and the sampling of one token.
 inline constexpr double kStepSeconds = 400e-6;
-// Each further token that a step samples, for each word of the vocabulary.
-inline constexpr double kSampleSecondsPerLogit = 0.3e-9;
+
 // What a stage spends on gathering, sending and receiving one call to a shard.
 inline constexpr double kCallSeconds = 5e-6;
 // The scheduler cuts a prompt into no smaller chunks than this to fill a pipeline.
@@ -27,6 +26,7 @@ inline constexpr int kLeastPrefillRows = 128;
 struct DeviceKind {
   double layer_seconds;  // Norms, routing, barriers or launches: whatever the rows.
   double value_seconds;  // The same operations, for each value of each row, on one thread.
+  double logit_seconds;  // Sampling, for each token of a step after its first.
   // The rest stand in for what was not measured. Arithmetic is in multiply-adds for each byte of
   // bandwidth.
   double bytes_per_second;
@@ -34,8 +34,8 @@ struct DeviceKind {
   double many_rows;
   double attention;
 };
-inline constexpr DeviceKind kCpu = {30e-6, 3e-9, 60e9, 4, 20, 6};
-inline constexpr DeviceKind kGpu = {50e-6, 0.02e-9, 900e9, 8, 60, 30};
+inline constexpr DeviceKind kCpu = {30e-6, 3e-9, 0.3e-9, 60e9, 4, 20, 6};
+inline constexpr DeviceKind kGpu = {50e-6, 0.02e-9, 0.02e-9, 900e9, 8, 60, 30};
 
 // Measured speeds within this ratio count as equal: when the user has fixed the split, and when
 // experts are balanced by their counts.

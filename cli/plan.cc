@@ -1,0 +1,294 @@
+#include "coordinator/planner/plan.h"
+
+#include <cmath>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "absl/time/time.h"
+#include "cli/command.h"
+#include "cli/devices.h"
+#include "cli/plan_flags.h"
+#include "cli/progress_bar.h"
+#include "common/host.h"
+#include "common/size.h"
+#include "common/status_macros.h"
+#include "coordinator/planner/tuning.h"
+#include "kernels/open_device.h"
+#include "model/checkpoint.h"
+#include "model/load_spec.h"
+
+namespace shoal {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kBarWidth = 30;
+// For a CPU that is only described.
+constexpr int kAssumedThreads = 16;
+constexpr LinkSpeed kGrpcWithinAHost = {80e-6, 1e9};
+
+std::optional<double> PositiveNumber(absl::string_view text) {
+  double number = 0;
+  if (!absl::SimpleAtod(text, &number) || !(number >= 1e-3 && number <= 1e6)) return std::nullopt;
+  return number;
+}
+
+// SIZE[@GB/s]
+absl::StatusOr<RigDevice> ParseDevice(const std::string& text) {
+  const std::vector<std::string> parts = absl::StrSplit(text, absl::MaxSplits('@', 1));
+  RigDevice device;
+  SHOAL_ASSIGN_OR_RETURN(device.memory_bytes, ParseSize(parts[0]));
+  if (parts.size() == 1) return device;
+  const std::optional<double> rate =
+      PositiveNumber(absl::StripSuffix(absl::AsciiStrToLower(parts[1]), "gb/s"));
+  if (!rate) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("'%s' is not a bandwidth in GB/s; write a device like 24G@900", parts[1]));
+  }
+  device.speed.bytes_per_second = *rate * 1e9;
+  return device;
+}
+
+// RATE[@LATENCY]
+absl::Status ParseNetwork(const std::string& text, LinkSpeed& link) {
+  const std::vector<std::string> parts = absl::StrSplit(text, absl::MaxSplits('@', 1));
+  const std::string rate(absl::StripSuffix(parts[0], "/s"));
+  const size_t digits = std::min(rate.find_first_not_of("0123456789. "), rate.size());
+  const std::map<std::string, double> units = {
+      {"Gbit", 125e6}, {"gbit", 125e6}, {"Gb", 125e6}, {"Gbps", 125e6}, {"GB", 1e9},
+      {"Mbit", 125e3}, {"mbit", 125e3}, {"Mb", 125e3}, {"Mbps", 125e3}, {"MB", 1e6}};
+  const std::optional<double> number = PositiveNumber(rate.substr(0, digits));
+  const auto unit = units.find(rate.substr(digits));
+  absl::Duration latency = absl::Seconds(link.latency_seconds);
+  if (!number || unit == units.end() ||
+      (parts.size() > 1 && !absl::ParseDuration(parts[1], &latency)) ||
+      latency < absl::ZeroDuration() || latency > absl::Minutes(1)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "'%s' is not a network; write it like 1Gbit/s, 300MB/s or 10Gbit/s@0.2ms", text));
+  }
+  link = {absl::ToDoubleSeconds(latency), *number * unit->second};
+  return absl::OkStatus();
+}
+
+std::string Bar(const Footprint& footprint, uint64_t memory) {
+  const double scale = 1.0 * kBarWidth / std::max({memory, footprint.total(), uint64_t{1}});
+  std::string bar;
+  uint64_t bytes = 0;
+  for (const auto& [part, mark] : {std::pair(footprint.weights, '#'), std::pair(footprint.kv, '='),
+                                   std::pair(footprint.scratch + footprint.reserve, '+')}) {
+    bytes += part;
+    bar.resize(std::lround(bytes * scale), mark);
+  }
+  bar.resize(kBarWidth, '.');
+  return bar;
+}
+
+std::string DescribeDevice(const RigDevice& device, int name_width, const Slice& slice,
+                           const Footprint& footprint) {
+  std::string text =
+      absl::StrFormat("%-*s [%s] ", name_width, device.name, Bar(footprint, device.memory_bytes));
+  if (footprint.total() == 0) {
+    return absl::StrCat(text, "spare, with ", FormatSize(device.memory_bytes), "\n");
+  }
+  absl::StrAppend(&text, FormatSize(footprint.total()), " of ", FormatSize(device.memory_bytes));
+  if (footprint.total() > device.memory_bytes) {
+    absl::StrAppend(&text, ", ", FormatSize(footprint.total() - device.memory_bytes), " too much");
+  }
+  absl::StrAppend(&text, "\n", std::string(name_width + 1, ' '));
+  if (slice.has_stage()) {
+    absl::StrAppend(&text, "layers ", slice.first_layer, "-", slice.end_layer - 1,
+                    slice.experts.empty() ? "" : " and ");
+  }
+  if (!slice.experts.empty()) absl::StrAppend(&text, slice.expert_count(), " experts");
+  absl::StrAppend(&text, ": weights ", FormatSize(footprint.weights));
+  for (const auto& [name, bytes] :
+       {std::pair("KV", footprint.kv), std::pair("scratch", footprint.scratch),
+        std::pair("reserve", footprint.reserve)}) {
+    if (bytes > 0) absl::StrAppend(&text, ", ", name, " ", FormatSize(bytes));
+  }
+  return text + "\n";
+}
+
+const char* KvTypeName(const RunShape& shape) {
+  return shape.kv_type == KvType::kF16 ? "f16" : "q8_0";
+}
+
+std::string AsText(const ModelSpec& spec, const Rig& rig, const PlanAttempt& attempt) {
+  const Placement& plan = attempt.placement;
+  std::string text = absl::StrFormat("%s: %s, %d layers; context %d, %s KV\n\n",
+                                     Printable(spec.name), spec.architecture, spec.layers.size(),
+                                     plan.shape.context, KvTypeName(plan.shape));
+  size_t name_width = 0;
+  for (const RigDevice& device : rig.devices) name_width = std::max(name_width, device.name.size());
+  for (size_t i = 0; i < rig.devices.size(); ++i) {
+    text += DescribeDevice(rig.devices[i], name_width, plan.slices[i], plan.footprints[i]);
+  }
+  absl::StrAppend(&text, std::string(name_width + 1, ' '),
+                  "(# weights, = KV, + scratch and reserve, . free)\n\n");
+  if (!attempt.status.ok()) return text;
+  const Prediction& prediction = plan.prediction;
+  absl::StrAppendFormat(
+      &text,
+      "Predicted, not measured: %.1f tokens/s decode, %.0f tokens/s prefill, %.1f "
+      "tokens/s in all when full.\nBottleneck: %.0f%% of each token is spent on %s.\n",
+      prediction.decode_tokens_per_second, prediction.prefill_tokens_per_second,
+      prediction.total_tokens_per_second, 100 * prediction.bottleneck_share, prediction.bottleneck);
+  for (const std::string& note : plan.notes) absl::StrAppend(&text, note, "\n");
+  return text;
+}
+
+std::string AsJson(const ModelSpec& spec, const Rig& rig, const PlanAttempt& attempt) {
+  const Placement& plan = attempt.placement;
+  Json workers = Json::array();
+  for (size_t i = 0; i < rig.devices.size(); ++i) {
+    const RigDevice& device = rig.devices[i];
+    const Slice& slice = plan.slices[i];
+    const Footprint& footprint = plan.footprints[i];
+    workers.push_back({{"name", device.name},
+                       {"device", device.device},
+                       {"host", device.host},
+                       {"first_layer", slice.first_layer},
+                       {"layers", slice.end_layer - slice.first_layer},
+                       {"experts", slice.expert_count()},
+                       {"weights_bytes", footprint.weights},
+                       {"kv_bytes", footprint.kv},
+                       {"scratch_bytes", footprint.scratch},
+                       {"reserve_bytes", footprint.reserve},
+                       {"total_bytes", footprint.total()},
+                       {"memory_bytes", device.memory_bytes},
+                       {"expert_cache_bytes", slice.expert_cache_bytes}});
+  }
+  Json json = {{"fits", attempt.status.ok()},
+               {"model", spec.name},
+               {"context", plan.shape.context},
+               {"kv_tokens", int64_t{plan.shape.kv_pages} * kPageTokens},
+               {"kv_type", KvTypeName(plan.shape)},
+               {"step_tokens", plan.shape.step_rows},
+               {"workers", workers},
+               {"notes", plan.notes}};
+  if (attempt.status.ok()) {
+    const Prediction& prediction = plan.prediction;
+    json["prediction"] = {{"decode_tokens_per_second", prediction.decode_tokens_per_second},
+                          {"prefill_tokens_per_second", prediction.prefill_tokens_per_second},
+                          {"total_tokens_per_second", prediction.total_tokens_per_second},
+                          {"request_seconds", prediction.request_seconds},
+                          {"bottleneck", prediction.bottleneck},
+                          {"bottleneck_share", prediction.bottleneck_share}};
+  } else {
+    json["error"] = std::string(attempt.status.message());
+  }
+  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+}
+
+class PlanCommand final : public Command {
+ public:
+  void Declare(Flags& flags) override {
+    flags.Required(
+        "MODEL", model_,
+        "A GGUF file, a Hugging Face folder, hf:owner/repo[:quant] or ollama:name[:tag]");
+    const auto into = [](std::vector<RigDevice>& devices) {
+      return [&devices](const std::string& text) -> absl::Status {
+        SHOAL_ASSIGN_OR_RETURN(devices.emplace_back(), ParseDevice(text));
+        return absl::OkStatus();
+      };
+    };
+    flags.Repeated("--gpu", "SIZE[@GB/s]", into(gpus_),
+                   "A GPU's free memory and its bandwidth (default: this host's devices)");
+    flags.Repeated("--cpu", "SIZE[@GB/s]", into(cpus_),
+                   "A host's free memory and its bandwidth; each further one is another host");
+    flags.Add("--gpus-per-host", gpus_per_host_, 1,
+              "Deal the GPUs out to hosts, in order (default: all on the first)");
+    flags.Custom(
+        "--network", "RATE[@LATENCY]", "",
+        [this](const std::string& text) { return ParseNetwork(text, rig_.between_hosts); },
+        "Between hosts, such as 1Gbit/s or 10Gbit/s@0.2ms (default: 1.2GB/s@0.15ms, one way)");
+    plan_.Declare(flags);
+    flags.Switch("--json", json_, "Print one JSON object");
+  }
+
+  absl::Status Run() override {
+    SHOAL_ASSIGN_OR_RETURN(const std::string path, FetchModel(model_));
+    SHOAL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(path));
+    SHOAL_ASSIGN_OR_RETURN(const ModelSpec spec,
+                           LoadSpec(checkpoint, {.quantize_q8_0 = plan_.quantize_q8_0}));
+    const PlanRequest request = plan_.request();
+    SHOAL_RETURN_IF_ERROR(CheckPlanRequest(spec, request));
+    if (plan_.grpc_links_only) {
+      rig_.within_a_host = kGrpcWithinAHost;
+      rig_.nccl_between_gpus = false;
+    }
+    const bool described = !gpus_.empty() || !cpus_.empty();
+    if (described) {
+      AddDescribedDevices();
+    } else {
+      SHOAL_RETURN_IF_ERROR(AddLocalDevices(spec, request.split));
+    }
+
+    PlanAttempt attempt = AttemptPlan(spec, rig_, request);
+    if (attempt.placement.slices.empty()) return attempt.status;
+    if (described) {
+      attempt.placement.notes.push_back(absl::StrFormat(
+          "The devices' speeds are assumed: without @GB/s, %.0f GB/s for a GPU and %.0f for a CPU.",
+          tuning::kGpu.bytes_per_second / 1e9, tuning::kCpu.bytes_per_second / 1e9));
+    }
+    std::cout << (json_ ? AsJson(spec, rig_, attempt) : AsText(spec, rig_, attempt)) << std::flush;
+    return attempt.status;
+  }
+
+ private:
+  void AddDescribedDevices() {
+    const int per_host = gpus_per_host_.value_or(gpus_.size());
+    for (int i = 0; i < gpus_.size(); ++i) {
+      RigDevice& gpu = rig_.devices.emplace_back(gpus_[i]);
+      gpu.name = absl::StrCat("gpu", i);
+      gpu.device = absl::StrCat("cuda:", i % per_host);
+      gpu.host = i / per_host;
+    }
+    for (int i = 0; i < cpus_.size(); ++i) {
+      RigDevice& cpu = rig_.devices.emplace_back(cpus_[i]);
+      cpu.name = absl::StrCat("cpu", i);
+      cpu.device = "cpu";
+      cpu.host = i;
+      cpu.threads = plan_.threads.value_or(kAssumedThreads);
+    }
+  }
+
+  // The workers that LocalWorkers would start. They are alike, so one is measured for all.
+  absl::Status AddLocalDevices(const ModelSpec& spec, const std::optional<Split>& split) {
+    const std::vector<std::string> devices = LocalDevices();
+    const int count = split ? split->workers() : devices.size();
+    const uint64_t memory = AvailableMemory() / count;
+    rig_.cpus[0] = UsableCpus();
+    const int threads = plan_.threads.value_or(std::max(1, rig_.cpus[0] / count));
+    const auto device_of = [&](int i) {
+      return count < devices.size() ? "cpu" : devices[i * devices.size() / count];
+    };
+    SHOAL_ASSIGN_OR_RETURN(const std::string name, EnterDevice(device_of(0)));
+    SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
+                           OpenDevice({.device = name, .threads = threads}));
+    SHOAL_ASSIGN_OR_RETURN(const DeviceSpeed speed, MeasureSpeed(*device, ProbeFor(spec)));
+    for (int i = 0; i < count; ++i) {
+      rig_.devices.push_back({absl::StrCat("cpu", i), device_of(i), 0, memory, threads, speed});
+    }
+    return absl::OkStatus();
+  }
+
+  std::string model_;
+  std::vector<RigDevice> gpus_;
+  std::vector<RigDevice> cpus_;
+  std::optional<int> gpus_per_host_;
+  Rig rig_;
+  PlanFlags plan_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakePlanCommand() { return std::make_unique<PlanCommand>(); }
+
+}  // namespace shoal
