@@ -27,8 +27,8 @@ struct Problem {
   std::vector<double> token_seconds;  // By device, were it to hold the whole model.
   // By layer, then expert: its fraction of the layer's routes.
   std::vector<std::vector<double>> loads;
-  std::vector<uint64_t> expert_bytes;  // By layer: of one expert.
-  bool skewed = false;                 // Some layer has counts.
+  std::vector<int64_t> expert_bytes;  // By layer: of one expert.
+  bool skewed = false;                // Some layer has counts.
 };
 
 struct Assessment {

@@ -12,6 +12,7 @@ constexpr int kCoarseLots = 32;
 // With so few experts, each one counts for too much to be placed by a rule of thumb.
 constexpr int kFewExperts = 32;
 constexpr int kFewDevices = 4;
+constexpr double kReliefStep = 1.4;
 // Of two plans that are as fast, the one with fewer devices wins.
 constexpr double kCostOfDevices = 0.005;
 
@@ -118,16 +119,14 @@ int64_t Dealer::Bytes(int device, int first, int end, Role role) {
                           end == problem_.layers(), role, threads});
   if (!is_new) return entry->second;
   Slice slice = role == Role::kShard ? Slice{} : Slice{first, end};
-  int64_t samples = 0;
+  const int64_t experts = role == Role::kShard ? ExpertBytes(first, end) : 0;
   for (int layer = first; layer < end; ++layer) {
     if (ranked_[layer].empty()) continue;
-    std::vector<int>& experts = slice.experts[layer];
-    experts.resize(role == Role::kWholeStage ? ranked_[layer].size() : 1);
-    std::iota(experts.begin(), experts.end(), 0);
-    if (role != Role::kWholeStage) samples += problem_.expert_bytes[layer];
+    // Link buffers are largest for a shard with every expert, and for a stage with none.
+    slice.experts[layer] = role == Role::kStage ? std::vector<int>{} : ranked_[layer];
   }
   effort_ += 100 * (end - first);
-  return entry->second = FootprintOf(problem_.spec, slice, shape_, threads).total() - samples;
+  return entry->second = FootprintOf(problem_.spec, slice, shape_, threads).total() - experts;
 }
 
 int64_t Dealer::Memory(int device, bool linked_to_a_gpu) const {
@@ -204,6 +203,7 @@ void Dealer::OpenStage(const Layout& layout, int index, const std::vector<int>& 
         holder.pace = PaceOf(owner, holder.share.device, layer, stages);
         if (layout.style == Layout::Style::kBySpeed) holder.pace = {0, holder.pace.slope};
       }
+      holders[0].pace.slope *= std::pow(kReliefStep, layout.relief);
       effort_ += 50 * holders.size();
     }
     holders_[layer] = holders;

@@ -26,6 +26,9 @@ struct Layout {
   // By device: the owner whose shard it is. kNoStage for owners and spares.
   std::vector<int> serves;
   Style style = Style::kHottestFirst;
+  // Above zero, owners get fewer experts than their speed earns them; below it, more. An owner's
+  // other work matters when steps overlap, and its lack of a link when they do not.
+  int relief = 0;
 };
 
 // SplitMix64's finalizer. Unlike absl::Hash, it is the same in every process.
@@ -56,7 +59,9 @@ class Dealer {
   Assessment Complete(const Layout& layout);
 
   enum class Role { kWholeStage, kStage, kShard };
-  // What FootprintOf gives for these layers: with all their experts, or else less the experts.
+  // What FootprintOf gives for these layers with all their experts. For the other roles, the most
+  // that
+  // it could give, less the experts.
   int64_t Bytes(int device, int first, int end, Role role);
   // What is left after the reserve.
   int64_t Memory(int device, bool linked_to_a_gpu) const;

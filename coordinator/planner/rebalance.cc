@@ -147,17 +147,29 @@ class Trader {
   std::map<int, std::vector<Holder>> layers_;
 };
 
-Assessment Traded(const Dealer& dealer, Assessment plan) {
+// By device: the bytes of experts that it could surely take on.
+std::vector<int64_t> RoomLeft(Dealer& dealer, const Placement& plan) {
+  std::vector<int64_t> room;
+  for (int device = 0; device < plan.slices.size(); ++device) {
+    const Slice& slice = plan.slices[device];
+    const bool linked = plan.footprints[device].reserve > tuning::kCudaContextBytes;
+    room.push_back(
+        dealer.Memory(device, linked) -
+        (slice.has_stage()
+             ? dealer.Bytes(device, slice.first_layer, slice.end_layer, Dealer::Role::kStage)
+             : dealer.Bytes(device, 0, dealer.problem().layers(), Dealer::Role::kShard)));
+    for (const auto& [layer, experts] : slice.experts)
+      room.back() -= experts.size() * dealer.problem().expert_bytes[layer];
+  }
+  return room;
+}
+
+Assessment Traded(Dealer& dealer, Assessment plan) {
   const Problem& problem = dealer.problem();
   // Room that one stage frees may let an earlier one trade again.
   for (int pass = 0; pass < 8 && problem.skewed; ++pass) {
     Slices slices = plan.placement.slices;
-    std::vector<int64_t> room;
-    for (int device = 0; device < problem.devices(); ++device) {
-      const Footprint& footprint = plan.placement.footprints[device];
-      room.push_back(dealer.Memory(device, false) + ReserveBytes(problem, device, false) -
-                     footprint.total());
-    }
+    std::vector<int64_t> room = RoomLeft(dealer, plan.placement);
     for (const Stage& stage : plan.arrangement.stages) {
       Trader(dealer, plan.arrangement, stage, slices, room).Run();
     }

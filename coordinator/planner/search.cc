@@ -20,6 +20,7 @@ using Role = Dealer::Role;
 template <typename Key>
 Devices SortedBy(Devices devices, Key key) {
   std::vector<std::pair<std::pair<double, double>, int>> keyed;
+  keyed.reserve(devices.size());
   for (int place = 0; place < devices.size(); ++place)
     keyed.emplace_back(key(devices[place]), place);
   std::sort(keyed.begin(), keyed.end());
@@ -233,7 +234,7 @@ class Climber {
 
   // Nothing, if this layout has been judged before.
   std::optional<Score> Judge(const Layout& layout) {
-    uint64_t hash = MixBits(static_cast<int>(layout.style) + 1);
+    uint64_t hash = MixBits(MixBits(static_cast<int>(layout.style) + 1) + layout.relief);
     for (const Stage& stage : layout.stages)
       hash = MixBits(MixBits(hash + stage.device) + stage.end);
     for (const int owner : layout.serves) hash = MixBits(hash + owner + 3);
@@ -297,6 +298,11 @@ class Climber {
     for (const Style style :
          {Style::kHottestFirst, Style::kLayerByLayer, Style::kOwnerFirst, Style::kBySpeed}) {
       Try([&](Layout& layout) { layout.style = style; });
+    }
+    // With counts, equal devices must get equal loads.
+    if (problem_.skewed) return;
+    for (const int change : {1, -1, 3, -3}) {
+      Try([&](Layout& layout) { layout.relief += change; });
     }
   }
 

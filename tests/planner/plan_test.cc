@@ -1,17 +1,13 @@
 #include "coordinator/planner/plan.h"
 
-#include <cmath>
 #include <cstdio>
 #include <fstream>
-#include <numeric>
 #include <random>
-#include <set>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_format.h"
 #include "common/child_process.h"
-#include "common/size.h"
 #include "coordinator/planner/tuning.h"
+#include "tests/planner/checks.h"
 #include "tests/planner/shapes.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/synthetic_model.h"
@@ -22,117 +18,6 @@ namespace {
 
 using ::testing::Contains;
 using ::testing::HasSubstr;
-
-constexpr uint64_t kMiB = 1 << 20;
-constexpr double kGiB = 1 << 30;
-constexpr Shape kTiny = {.experts = 16, .top_k = 4};
-
-RigDevice Gpu(double gib, double gb_per_second = 900, int host = 0) {
-  return {"gpu", "cuda:0", host, static_cast<uint64_t>(gib * kGiB), 1, {gb_per_second * 1e9}};
-}
-RigDevice Cpu(double gib, double gb_per_second = 60, int host = 0) {
-  return {"cpu", "cpu", host, static_cast<uint64_t>(gib * kGiB), 16, {gb_per_second * 1e9}};
-}
-
-int Layers(const Slice& slice) { return slice.end_layer - slice.first_layer; }
-bool IsSpare(const Slice& slice) { return !slice.has_stage() && slice.experts.empty(); }
-
-int LayersOnGpus(const Rig& rig, const Placement& plan) {
-  int layers = 0;
-  for (size_t i = 0; i < rig.devices.size(); ++i) {
-    if (rig.devices[i].is_gpu()) layers += Layers(plan.slices[i]);
-  }
-  return layers;
-}
-
-std::string Describe(const Rig& rig, const std::vector<Slice>& slices) {
-  std::string text;
-  for (size_t i = 0; i < slices.size(); ++i) {
-    const RigDevice& device = rig.devices[i];
-    absl::StrAppendFormat(&text, "\n%s on %d, %s at %.0f GB/s: [%d, %d)", device.device,
-                          device.host, FormatSize(device.memory_bytes),
-                          device.speed.bytes_per_second / 1e9, slices[i].first_layer,
-                          slices[i].end_layer);
-    for (const auto& [layer, experts] : slices[i].experts) {
-      absl::StrAppend(&text, " ", layer, ":", experts.size());
-    }
-  }
-  return text;
-}
-
-// The experts that a device must load.
-int Moved(const std::vector<Slice>& before, const std::vector<Slice>& after) {
-  int moved = 0;
-  for (size_t i = 0; i < after.size(); ++i) {
-    for (const auto& [layer, experts] : after[i].experts) {
-      const auto held = before[i].experts.find(layer);
-      for (const int expert : experts) {
-        moved += held == before[i].experts.end() ||
-                 !std::binary_search(held->second.begin(), held->second.end(), expert);
-      }
-    }
-  }
-  return moved;
-}
-
-// Shares no code with the planner's own checks.
-void ExpectSound(const ModelSpec& spec, const Rig& rig, const PlanRequest& request,
-                 const Placement& plan) {
-  ASSERT_EQ(plan.slices.size(), rig.devices.size());
-  EXPECT_OK(CheckRunShape(spec, plan.shape));
-  EXPECT_EQ(plan.shape.context, request.context.value_or(plan.shape.context));
-  EXPECT_EQ(plan.shape.kv_type, request.kv_type);
-  std::vector<int> owners(spec.layers.size(), -1);
-  int stages = 0;
-  for (size_t i = 0; i < plan.slices.size(); ++i) {
-    stages += plan.slices[i].has_stage();
-    for (int layer = plan.slices[i].first_layer; layer < plan.slices[i].end_layer; ++layer) {
-      EXPECT_EQ(std::exchange(owners[layer], i), -1);
-    }
-  }
-  ASSERT_EQ(std::count(owners.begin(), owners.end(), -1), 0);
-  std::vector<std::vector<int>> placed(spec.layers.size());
-  for (size_t i = 0; i < plan.slices.size(); ++i) {
-    const Slice& slice = plan.slices[i];
-    const RigDevice& device = rig.devices[i];
-    if (IsSpare(slice)) continue;
-    std::set<int> served;
-    if (slice.has_stage()) served.insert(i);
-    for (const auto& [layer, experts] : slice.experts) {
-      EXPECT_TRUE(!experts.empty() && std::is_sorted(experts.begin(), experts.end()));
-      placed[layer].insert(placed[layer].end(), experts.begin(), experts.end());
-      served.insert(owners[layer]);
-    }
-    EXPECT_TRUE(served.size() == 1 || !(slice.has_stage() || device.is_gpu() || request.split));
-    EXPECT_TRUE(slice.expert_cache_bytes == 0 || (request.allow_disk && !device.is_gpu()));
-    const Footprint& footprint = plan.footprints[i];
-    EXPECT_EQ(footprint.total() - footprint.reserve,
-              FootprintOf(spec, slice, plan.shape, device.threads).total());
-    EXPECT_EQ(footprint.reserve >= tuning::kCudaContextBytes, device.is_gpu());
-    EXPECT_LE(footprint.total(), device.memory_bytes);
-  }
-  for (size_t layer = 0; layer < placed.size(); ++layer) {
-    const MoeSpec* moe = spec.layers[layer].moe();
-    std::vector<int> all(moe ? moe->experts.size() : 0);
-    std::iota(all.begin(), all.end(), 0);
-    std::sort(placed[layer].begin(), placed[layer].end());
-    EXPECT_TRUE(placed[layer] == all) << "layer " << layer;
-  }
-  EXPECT_EQ(stages, request.split ? request.split->stages : stages);
-  EXPECT_TRUE(std::isnormal(plan.prediction.decode_tokens_per_second));
-  EXPECT_TRUE(std::isnormal(plan.prediction.total_tokens_per_second));
-}
-
-// Plans, and checks what every plan must satisfy.
-Placement Plan(const ModelSpec& spec, const Rig& rig, const PlanRequest& request = {}) {
-  const PlanAttempt attempt = AttemptPlan(spec, rig, request);
-  EXPECT_OK(attempt.status);
-  if (attempt.status.ok()) ExpectSound(spec, rig, request, attempt.placement);
-  Placement plan = attempt.placement;
-  plan.slices.resize(rig.devices.size());
-  plan.footprints.resize(rig.devices.size());
-  return plan;
-}
 
 // What follows `words` in an error, up to the next comma.
 std::string After(const absl::Status& status, const std::string& words) {
