@@ -151,7 +151,7 @@ void Dealer::OpenAccounts(const Layout& layout) {
     if (layout.serves[device] >= 0) shards[layout.serves[device]].push_back(device);
     if (layout.serves[device] != Layout::kEveryStage) continue;
     const int64_t room = Memory(device, false) - Bytes(device, 0, problem_.layers(), Role::kShard);
-    accounts_[device] = {.room = room, .pooled = true};
+    accounts_[device] = {.room = room, .memory = Memory(device, false), .pooled = true};
     unpromised_ += std::max<int64_t>(room, 0) / largest_expert_ * largest_expert_;
     pool.push_back(device);
   }
@@ -175,16 +175,17 @@ void Dealer::OpenStage(const Layout& layout, int index, const std::vector<int>& 
   const bool alone =
       shards.empty() || experts == 0 || (layout.style == Layout::Style::kOwnerFirst && left >= 0);
   std::vector<Holder> holders = {{{owner}}};
-  accounts_[owner] = {.room = left + experts, .owner = true};
+  accounts_[owner] = {.room = left + experts, .memory = Memory(owner, linked), .owner = true};
   if (!alone) {
     for (const int shard : shards) {
       holders.push_back({{shard}});
       linked |= problem_.is_gpu(shard);
       if (accounts_[shard].pooled) continue;
-      accounts_[shard].room =
-          Memory(shard, problem_.is_gpu(owner)) - Bytes(shard, first, end, Role::kShard);
+      accounts_[shard].memory = Memory(shard, problem_.is_gpu(owner));
+      accounts_[shard].room = accounts_[shard].memory - Bytes(shard, first, end, Role::kShard);
     }
-    accounts_[owner].room = Memory(owner, linked) - Bytes(owner, first, end, Role::kStage);
+    accounts_[owner].memory = Memory(owner, linked);
+    accounts_[owner].room = accounts_[owner].memory - Bytes(owner, first, end, Role::kStage);
     int64_t lacking = experts;
     for (const Holder& holder : holders) {
       const Account& account = accounts_[holder.share.device];
@@ -270,6 +271,24 @@ void Dealer::DealLot(const Layout& layout, Lot lot, Slices* slices) {
   }
 }
 
+// An account allows for the largest link buffers, where this counts those of the deal itself.
+int64_t Dealer::ExactRoom(const Layout& layout, int device) {
+  Slice slice;
+  for (const Stage& stage : layout.stages) {
+    if (stage.device == device) slice = {stage.first, stage.end};
+  }
+  for (int layer = 0; layer < problem_.layers(); ++layer) {
+    for (const Holder& holder : holders_[layer]) {
+      if (holder.share.device != device || holder.share.count == 0) continue;
+      slice.experts[layer].assign(ranked_[layer].begin(),
+                                  ranked_[layer].begin() + holder.share.count);
+    }
+  }
+  effort_ += 100 * problem_.layers();
+  return accounts_[device].memory -
+         FootprintOf(problem_.spec, slice, shape_, problem_.rig.devices[device].threads).total();
+}
+
 Score Dealer::Settle(const Layout& layout) {
   Score score{.overflow = 0};
   plan_.misses.assign(problem_.devices(), 0);
@@ -282,7 +301,7 @@ Score Dealer::Settle(const Layout& layout) {
       continue;
     }
     ++used;
-    if (account.room >= 0) continue;
+    if (account.room >= 0 || (polishes_ && ExactRoom(layout, device) >= 0)) continue;
     const int64_t cache = account.room + account.held;
     if (problem_.may_use_disk(device) && account.held > least_cache_) {
       score.overflow += std::max<int64_t>(0, least_cache_ - cache);

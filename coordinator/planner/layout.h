@@ -94,6 +94,7 @@ class Dealer {
   };
   struct Account {
     int64_t room = 0;  // For more experts. Negative once it overflows.
+    int64_t memory = 0;
     int64_t held = 0;
     double load = 0;
     bool owner = false;
@@ -117,6 +118,7 @@ class Dealer {
   void OpenStage(const Layout& layout, int index, const std::vector<int>& shards);
   void DealLot(const Layout& layout, Lot lot, Slices* slices);
   Holder& LastResort(int layer);
+  int64_t ExactRoom(const Layout& layout, int device);
   Score Settle(const Layout& layout);
   Score Polish(const Layout& layout, Score score, Slices* slices);
   std::vector<Move> MovesOfOne();
