@@ -12,6 +12,7 @@ add_executable(shoal
   plan.cc
   plan_flags.cc
   progress_bar.cc
+  rebalance.cc
   report.cc
   run.cc
   serve.cc

@@ -34,7 +34,7 @@ class BenchCommand final : public Command {
   absl::Status Run() override {
     const Client client(server_.ToString());
     SHOAL_ASSIGN_OR_RETURN(const v1::ModelInfo model, client.GetModelInfo());
-    if (std::max(prefill_, decode_) >= model.context()) {
+    if (model.context() > 0 && std::max(prefill_, decode_) >= model.context()) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "--prefill and --decode must be under the cluster's context of %d", model.context()));
     }

@@ -77,7 +77,14 @@ absl::Status Conversation::ReadPrompt() {
   return absl::OkStatus();
 }
 
-v1::GenerationOptions Conversation::Options() const {
+absl::StatusOr<v1::GenerationOptions> Conversation::Options() const {
+  if ((logprobs_ || prompt_logprobs_) && !json_) {
+    return absl::InvalidArgumentError("logprobs are shown only with --json");
+  }
+  if (raw_ && (system_ || !template_kwargs_.empty())) {
+    return absl::InvalidArgumentError(
+        "--raw uses no template, so --system and --template-kwargs cannot apply");
+  }
   v1::GenerationOptions options = parsed_;
   v1::SamplingParams& sampling = *options.mutable_sampling();
   if (temperature_) sampling.set_temperature(*temperature_);
@@ -96,13 +103,7 @@ v1::GenerationOptions Conversation::Options() const {
 }
 
 absl::Status Conversation::Ask(const Client& client, const std::string& prompt) {
-  if ((logprobs_ || prompt_logprobs_) && !json_) {
-    return absl::InvalidArgumentError("logprobs are shown only with --json");
-  }
-  if (raw_ && (system_ || !template_kwargs_.empty())) {
-    return absl::InvalidArgumentError(
-        "--raw uses no template, so --system and --template-kwargs cannot apply");
-  }
+  SHOAL_ASSIGN_OR_RETURN(const v1::GenerationOptions options, Options());
   bool line_open = false;
   const auto print = [&](const v1::GenerateResponse& response) {
     if (json_ || response.text().empty()) return true;
@@ -115,13 +116,13 @@ absl::Status Conversation::Ask(const Client& client, const std::string& prompt) 
   if (raw_) {
     v1::GenerateRequest request;
     request.set_text(prompt);
-    *request.mutable_options() = Options();
+    *request.mutable_options() = options;
     reply = client.Generate(request, print);
   } else {
     if (system_ && chat.messages().empty()) AddMessage(chat, "system", *system_);
     AddMessage(chat, "user", prompt);
     chat.set_template_kwargs_json(template_kwargs_);
-    *chat.mutable_options() = Options();
+    *chat.mutable_options() = options;
     reply = client.Chat(chat, print);
   }
   if (line_open) std::cout << std::endl;

@@ -22,9 +22,12 @@ class Conversation {
   // Streams the answer to stdout and its speed to stderr. A turn that succeeds is remembered.
   absl::Status Ask(const Client& client, const std::string& prompt);
 
- private:
-  v1::GenerationOptions Options() const;
+  void Forget() { history_.Clear(); }
 
+  // Fails if the flags contradict each other.
+  absl::StatusOr<v1::GenerationOptions> Options() const;
+
+ private:
   std::optional<std::string> prompt_;
   std::optional<std::string> system_;
   std::string template_kwargs_;

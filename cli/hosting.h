@@ -8,6 +8,7 @@
 #include "absl/synchronization/notification.h"
 #include "cli/command.h"
 #include "cli/local_workers.h"
+#include "cli/plan_flags.h"
 #include "coordinator/server.h"
 
 // What `run`, `serve` and `coordinator` share.
@@ -23,10 +24,9 @@ struct HostingFlags {
   Address grpc = DefaultServer();
   Address http = {"127.0.0.1", 7480};
   std::string state_dir;
-  ServingOptions serving;
-  std::optional<int> stages;
-  std::optional<int> expert_shards;
-  std::optional<int> threads;
+  PlanFlags plan;
+  std::string chat_template_file;
+  int min_workers = 1;
   std::string kernels;
   LogLevel log_level = LogLevel::kInfo;
 };
@@ -41,8 +41,8 @@ class LocalCluster {
   ~LocalCluster();
 
   Address address() const { return Reachable(server_->grpc_address()); }
-  // Collects the workers that have exited. The coordinator has already gone on without them.
-  void Reap() { workers_->CheckRunning().IgnoreError(); }
+  // Fails if a worker has exited and the others cannot serve. Nothing here would restart it.
+  absl::Status CheckServing();
 
  private:
   absl::Status AwaitReadiness(const absl::Notification& stop);

@@ -17,7 +17,6 @@ absl::StatusOr<LocalWorkers> LocalWorkers::Start(const Options& options) {
   const std::vector<std::string> devices = LocalDevices();
   const int count = options.count.value_or(devices.size());
   const int threads = options.threads.value_or(std::max(1, UsableCpus() / count));
-  const uint64_t memory = options.memory_bytes.value_or(AvailableMemory() / count);
 
   LocalWorkers workers;
   for (int i = 0; i < count; ++i) {
@@ -26,8 +25,9 @@ absl::StatusOr<LocalWorkers> LocalWorkers::Start(const Options& options) {
         self,        "worker",
         "--name",    workers.names_.back(),
         "--device",  count < devices.size() ? "cpu" : devices[i * devices.size() / count],
-        "--threads", absl::StrCat(threads),
-        "--memory",  absl::StrCat(memory)};
+        "--threads", absl::StrCat(threads)};
+    if (options.memory_bytes)
+      command.insert(command.end(), {"--memory", absl::StrCat(*options.memory_bytes)});
     command.insert(command.end(), options.flags.begin(), options.flags.end());
     SHOAL_ASSIGN_OR_RETURN(ChildProcess process, ChildProcess::Start(command, {}));
     workers.processes_.push_back(std::move(process));

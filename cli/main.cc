@@ -37,9 +37,15 @@ int Main(int argc, char** argv) {
   add("plan", MakePlanCommand(), "Show how a model would be placed, from its header alone");
   add("generate", MakeGenerateCommand(), "Ask a running cluster");
   add("status", MakeStatusCommand(), "Show who holds what in a running cluster");
+  add("rebalance", MakeRebalanceCommand(), "Move a running cluster's experts to suit their use");
   add("bench", MakeBenchCommand(), "Measure a running cluster's prefill and decode");
   add("tokenize", MakeTokenizeCommand(), "Print the token ids of standard input");
 
+  if (argc > 1 && argv[1][0] != '-' &&
+      app.get_subcommands([&](const CLI::App* command) { return command->check_name(argv[1]); })
+          .empty()) {
+    return Fail(absl::StrCat("there is no command '", argv[1], "' (see --help)"), 2);
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {

@@ -15,22 +15,39 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-Row RowOf(const v1::WorkerStatus& worker) {
-  const auto size = [](uint64_t bytes) { return bytes == 0 ? "-" : FormatSize(bytes); };
-  const std::string links =
-      absl::StrJoin(worker.links(), ", ", [](std::string* out, const v1::LinkStatus& link) {
-        absl::StrAppend(out, link.peer(), " (", link.kind(), ")");
-      });
+std::string SizeOrDash(uint64_t bytes) { return bytes == 0 ? "-" : FormatSize(bytes); }
+
+Row PlannedRow(const v1::WorkerStatus& worker) {
   return {Printable(worker.name()),
           worker.state(),
           Printable(absl::StrCat(worker.device(), " ", worker.kernels(), " x", worker.threads())),
           worker.layers() == 0
               ? "-"
               : absl::StrCat(worker.first_layer(), "-", worker.first_layer() + worker.layers() - 1),
-          worker.experts() == 0 ? "-" : absl::StrCat(worker.experts()),
-          size(worker.weights_bytes()),
-          size(worker.kv_bytes()),
-          size(worker.scratch_bytes()),
+          worker.experts() == 0
+              ? "-"
+              : absl::StrCat(worker.experts(), worker.expert_cache_bytes() > 0 ? " on disk" : ""),
+          SizeOrDash(worker.weights_bytes()),
+          SizeOrDash(worker.kv_bytes()),
+          SizeOrDash(worker.total_bytes()),
+          SizeOrDash(worker.used_bytes())};
+}
+
+Row MeasuredRow(const v1::WorkerStatus& worker) {
+  const auto percent = [](double share) { return absl::StrFormat("%.0f%%", 100 * share); };
+  const std::string links =
+      absl::StrJoin(worker.links(), ", ", [](std::string* out, const v1::LinkStatus& link) {
+        absl::StrAppend(out, link.peer(), " (", link.kind());
+        if (link.bytes_per_second() > 0) {
+          absl::StrAppendFormat(out, " %.0f us %.2g GB/s", link.latency_seconds() * 1e6,
+                                link.bytes_per_second() / 1e9);
+        }
+        *out += ")";
+      });
+  const double lookups = worker.expert_cache_hits() + worker.expert_cache_misses();
+  return {Printable(worker.name()), absl::StrFormat("%.1f GB/s", worker.bytes_per_second() / 1e9),
+          worker.time_share() > 0 ? percent(worker.time_share()) : "-",
+          lookups > 0 ? percent(worker.expert_cache_hits() / lookups) : "-",
           links.empty() ? "-" : Printable(links)};
 }
 
@@ -60,12 +77,30 @@ absl::Status PrintCluster(const Client& client, std::ostream& out) {
     absl::StrAppendFormat(&text, ", %d of %d experts a token", model.experts_per_token(),
                           model.experts());
   }
-  absl::StrAppendFormat(&text, "; context %d of the model's %d\n", model.context(),
-                        model.max_context());
-  std::vector<Row> rows = {
-      {"WORKER", "STATE", "DEVICE", "LAYERS", "EXPERTS", "WEIGHTS", "KV", "SCRATCH", "SENDS TO"}};
-  for (const v1::WorkerStatus& worker : status.workers()) rows.push_back(RowOf(worker));
-  if (rows.size() > 1) text += Table(rows);
+  if (model.context() > 0) {
+    absl::StrAppendFormat(&text, "; context %d of the model's %d", model.context(),
+                          model.max_context());
+  }
+  text += "\n";
+  std::vector<Row> planned = {
+      {"WORKER", "STATE", "DEVICE", "LAYERS", "EXPERTS", "WEIGHTS", "KV", "PLANNED", "USED"}};
+  std::vector<Row> measured = {{"WORKER", "BANDWIDTH", "TOKEN TIME", "CACHE HITS", "SENDS TO"}};
+  for (const v1::WorkerStatus& worker : status.workers()) {
+    planned.push_back(PlannedRow(worker));
+    if (worker.state() == "serving") measured.push_back(MeasuredRow(worker));
+  }
+  for (const std::vector<Row>& rows : {planned, measured}) {
+    if (rows.size() > 1) absl::StrAppend(&text, "\n", Table(rows));
+  }
+  text += "\n";
+  for (const std::string& note : status.notes()) absl::StrAppend(&text, Printable(note), "\n");
+  for (const std::string& warning : status.warnings())
+    absl::StrAppend(&text, "Warning: ", Printable(warning), "\n");
+  if (status.predicted_decode_tokens_per_second() > 0) {
+    absl::StrAppendFormat(&text, "Predicted for one request: %.1f tokens/s, and %.0f in prefill\n",
+                          status.predicted_decode_tokens_per_second(),
+                          status.predicted_prefill_tokens_per_second());
+  }
   if (status.ready()) {
     absl::StrAppendFormat(
         &text, "Ready: %d requests running, %d waiting; %d of %d tokens of %s KV in use\n",
@@ -74,8 +109,19 @@ absl::Status PrintCluster(const Client& client, std::ostream& out) {
   } else {
     absl::StrAppend(&text, "Not ready: ", Printable(status.detail()), "\n");
   }
+  if (!status.bottleneck().empty()) absl::StrAppend(&text, Printable(status.bottleneck()), "\n");
   out << text;
   return absl::OkStatus();
+}
+
+void ShowLoading(const v1::ClusterStatus& status, ProgressBar& bar) {
+  uint64_t loaded = 0;
+  uint64_t total = 0;
+  for (const v1::WorkerStatus& worker : status.workers()) {
+    loaded += worker.loaded_bytes();
+    total += worker.weights_bytes();
+  }
+  bar.Show("loading", loaded, total);
 }
 
 std::string DescribeSummary(const v1::Summary& summary) {

@@ -4,6 +4,7 @@
 #include <ostream>
 #include <string>
 
+#include "cli/progress_bar.h"
 #include "client/client.h"
 
 // How the commands show the API's messages to people.
@@ -11,6 +12,8 @@ namespace shoal {
 
 // The model, and a table of who holds what.
 absl::Status PrintCluster(const Client& client, std::ostream& out);
+
+void ShowLoading(const v1::ClusterStatus& status, ProgressBar& bar);
 
 // A line with a reply's size and speed, and why it ended if it was cut short.
 std::string DescribeSummary(const v1::Summary& summary);

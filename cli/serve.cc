@@ -19,7 +19,9 @@ class ServeCommand final : public Command {
     if (!cluster.ok())
       return absl::IsCancelled(cluster.status()) ? absl::OkStatus() : cluster.status();
     SHOAL_RETURN_IF_ERROR(PrintCluster(Client((*cluster)->address().ToString()), std::cerr));
-    while (!stop.received().WaitForNotificationWithTimeout(absl::Seconds(1))) (*cluster)->Reap();
+    while (!stop.received().WaitForNotificationWithTimeout(absl::Seconds(1))) {
+      SHOAL_RETURN_IF_ERROR((*cluster)->CheckServing());
+    }
     return absl::OkStatus();
   }
 

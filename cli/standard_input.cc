@@ -1,9 +1,10 @@
 #include "cli/standard_input.h"
 
 #include <iconv.h>
+#include <unistd.h>
 
-#include <iostream>
-#include <iterator>
+#include "common/file.h"
+#include "common/status_macros.h"
 
 namespace shoal {
 namespace {
@@ -28,7 +29,7 @@ absl::StatusOr<std::string> FromUtf16(std::string bytes) {
 }  // namespace
 
 absl::StatusOr<std::string> ReadStandardInput() {
-  std::string text(std::istreambuf_iterator<char>(std::cin), {});
+  SHOAL_ASSIGN_OR_RETURN(std::string text, ReadToEnd(STDIN_FILENO, "standard input"));
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     return FromUtf16(std::move(text));
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);

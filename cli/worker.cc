@@ -73,7 +73,7 @@ class WorkerCommand final : public Command {
                                 .advertise = with_port.value_or(Address{advertise_}),
                                 .device = {opened, threads_.value_or(UsableCpus()), kernels_},
                                 .device_label = device,
-                                .memory_bytes = memory_.value_or(AvailableMemory()),
+                                .memory_bytes = memory_,
                                 .model = model_,
                                 .join_timeout = absl::Seconds(join_seconds_)};
     const StopSignal stop;

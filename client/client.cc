@@ -2,6 +2,8 @@
 
 #include <grpcpp/channel.h>
 
+#include <tuple>
+
 #include "common/status_macros.h"
 #include "common/utf8.h"
 #include "proto/transport.h"
@@ -30,16 +32,17 @@ absl::Status CheckText(const v1::GenerationOptions& options) {
 class Client::Connection {
  public:
   explicit Connection(const std::string& server)
-      : server_(server), channel_(ConnectTo(server)), stub_(v1::Inference::NewStub(channel_)) {}
+      : server_(server), channel_(ConnectTo(server)), stubs_(channel_, channel_) {}
 
-  template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                             Response*),
+  template <typename Service, typename Request, typename Response>
+  absl::StatusOr<Response> Call(grpc::Status (Service::*method)(grpc::ClientContext*,
+                                                                const Request&, Response*),
                                 const Request& request) {
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + kUnaryTimeout);
     Response response;
-    SHOAL_RETURN_IF_ERROR(Explain((*stub_.*method)(&context, request, &response)));
+    SHOAL_RETURN_IF_ERROR(
+        Explain((std::get<Service>(stubs_).*method)(&context, request, &response)));
     return response;
   }
 
@@ -48,7 +51,7 @@ class Client::Connection {
                                               const OnResponse& on_response) {
     SHOAL_RETURN_IF_ERROR(CheckText(request.options()));
     grpc::ClientContext context;
-    const auto reader = (*stub_.*method)(&context, request);
+    const auto reader = (std::get<Stub>(stubs_).*method)(&context, request);
     v1::GenerateResponse whole;
     std::string text;
     bool cancelled = false;
@@ -77,7 +80,7 @@ class Client::Connection {
 
   std::string server_;
   std::shared_ptr<grpc::Channel> channel_;
-  std::unique_ptr<Stub> stub_;
+  std::tuple<Stub, v1::Admin::Stub> stubs_;
 };
 
 Client::Client(const std::string& server) : connection_(std::make_shared<Connection>(server)) {}
@@ -109,6 +112,10 @@ absl::StatusOr<v1::ModelInfo> Client::GetModelInfo() const {
 
 absl::StatusOr<v1::ClusterStatus> Client::GetClusterStatus() const {
   return connection_->Call(&Stub::GetClusterStatus, v1::GetClusterStatusRequest());
+}
+
+absl::StatusOr<v1::RebalanceResponse> Client::Rebalance() const {
+  return connection_->Call(&v1::Admin::Stub::Rebalance, v1::RebalanceRequest());
 }
 
 }  // namespace shoal

@@ -28,6 +28,7 @@ class Client {
   absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::TokenizeRequest& request) const;
   absl::StatusOr<v1::ModelInfo> GetModelInfo() const;
   absl::StatusOr<v1::ClusterStatus> GetClusterStatus() const;
+  absl::StatusOr<v1::RebalanceResponse> Rebalance() const;
 
  private:
   class Connection;

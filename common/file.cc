@@ -45,15 +45,19 @@ absl::Status File::ReadAt(uint64_t offset, std::span<std::byte> out) const {
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t limit) {
   const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!fd.valid()) return ErrnoError(path);
+  return ReadToEnd(fd.get(), path, limit);
+}
+
+absl::StatusOr<std::string> ReadToEnd(int fd, const std::string& name, size_t limit) {
   std::string contents;
   std::array<char, 1 << 16> chunk;
   while (true) {
-    const ssize_t count = read(fd.get(), chunk.data(), chunk.size());
+    const ssize_t count = read(fd, chunk.data(), chunk.size());
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) return ErrnoError(path);
+    if (count < 0) return ErrnoError(name);
     if (count == 0) return contents;
     if (contents.size() + count > limit) {
-      return absl::InvalidArgumentError(absl::StrCat(path, ": larger than ", limit, " bytes"));
+      return absl::InvalidArgumentError(absl::StrCat(name, ": larger than ", limit, " bytes"));
     }
     contents.append(chunk.data(), count);
   }

@@ -52,6 +52,9 @@ class File {
 
 // Reads to the end, so it also suits /proc and pipes. Refuses more than `limit` bytes.
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t limit = size_t{1} << 30);
+// The same for an open descriptor. Errors call it `name`.
+absl::StatusOr<std::string> ReadToEnd(int fd, const std::string& name,
+                                      size_t limit = size_t{1} << 30);
 
 // "what: <the text of errno>", with a fitting code.
 absl::Status ErrnoError(const std::string& what);

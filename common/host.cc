@@ -19,7 +19,7 @@ namespace shoal {
 namespace {
 
 std::vector<std::string> Words(const std::string& path) {
-  return absl::StrSplit(ReadFile(path).value_or(""), absl::ByAnyChar(" \n"), absl::SkipEmpty());
+  return absl::StrSplit(ReadFile(path).value_or(""), absl::ByAnyChar(" \t\n"), absl::SkipEmpty());
 }
 
 // Nothing for "max", -1 or a missing file.
@@ -88,6 +88,12 @@ uint64_t AvailableMemory(const std::string& root) {
     cap("/memory.limit_in_bytes", "total_rss");
   }
   return available;
+}
+
+ProcessMemory OwnMemory() {
+  const std::vector<std::string> status = Words("/proc/self/status");
+  return {NumberAfter(status, "VmRSS:").value_or(0) * 1024,
+          NumberAfter(status, "VmHWM:").value_or(0) * 1024};
 }
 
 std::string HostName() {

@@ -13,6 +13,12 @@ int UsableCpus(const std::string& root = "");
 // Free memory, capped by its cgroups' limits. Page cache counts as free.
 uint64_t AvailableMemory(const std::string& root = "");
 
+struct ProcessMemory {
+  uint64_t resident;
+  uint64_t peak;
+};
+ProcessMemory OwnMemory();
+
 std::string HostName();
 
 // Equal for processes that can open each other's memory files and that share a network.

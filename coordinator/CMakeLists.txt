@@ -3,6 +3,7 @@ add_subdirectory(planner)
 add_library(shoal_coordinator STATIC
   coordinator.cc
   deployment.cc
+  expert_count_store.cc
   http_server.cc
   inference_service.cc
   membership_service.cc
@@ -10,14 +11,15 @@ add_library(shoal_coordinator STATIC
   model_service.cc
   output_text.cc
   page_pool.cc
-  planner.cc
   reply.cc
   request_check.cc
   roster.cc
   scheduler.cc
   sequence.cc
   served_model.cc
-  server.cc)
+  server.cc
+  status_report.cc
+  survey.cc)
 target_link_libraries(shoal_coordinator
-  PUBLIC shoal_proto shoal_model shoal_text
+  PUBLIC shoal_planner shoal_proto shoal_model shoal_text
   PRIVATE Boost::headers PkgConfig::PROMETHEUS ${GRPC_REFLECTION})

@@ -5,19 +5,21 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "common/random.h"
+#include "common/status_macros.h"
 #include "common/utf8.h"
+#include "coordinator/status_report.h"
 
 namespace shoal {
 namespace {
 
 constexpr int kMaxWaiting = 1024;
 constexpr absl::Duration kSilenceLimit = absl::Seconds(9);
-// For a load, or a step, that makes no progress although its workers are alive.
+// For a survey, a load or a step that makes no progress although its workers are alive.
 constexpr absl::Duration kStallLimit = absl::Minutes(10);
-constexpr absl::Duration kWaitForWorkers = absl::Seconds(30);
 // A broken link usually means a dead worker. The pause lets that news arrive first.
 constexpr absl::Duration kRecoveryPause = absl::Milliseconds(250);
 constexpr int kFaultsBeforeFailing = 3;
+constexpr absl::Duration kSavePeriod = absl::Seconds(5);
 
 void Refuse(WorkerLine& line, absl::string_view cause) {
   cluster::CoordinatorMessage message;
@@ -34,9 +36,11 @@ Coordinator::Coordinator(const ServedModel& model, const Logger& log,
     : model_(model),
       log_(log),
       on_readiness_(std::move(on_readiness)),
+      counts_(model.spec, model.options.state_dir, log),
+      survey_(ProbeFor(model.spec), model.options.grpc_links_only),
       scheduler_(RandomId()),
       last_progress_(absl::Now()) {
-  Replan();
+  ReviewMembers();
 }
 
 void Coordinator::Enter(Phase phase, std::string detail) {
@@ -47,14 +51,17 @@ void Coordinator::Enter(Phase phase, std::string detail) {
   if (was_ready != (phase == Phase::kServing)) on_readiness_(!was_ready);
 }
 
+void Coordinator::Fail(const absl::Status& cause) {
+  // While a local cluster starts, its command reports the failure and exits.
+  if (!fingerprint_.empty() || model_.options.local_workers.empty()) log_.Warning(cause.message());
+  failure_ = cause;
+  Enter(Phase::kWaiting, std::string(cause.message()));
+}
+
 void Coordinator::Join(const cluster::Join& join, WorkerLine& line) {
   absl::MutexLock lock(&mutex_);
   if (phase_ == Phase::kStopped) return line.HangUp();
-  std::vector<Member>& members = roster_.members();
-  const auto same = std::find_if(members.begin(), members.end(), [&](const Member& member) {
-    return member.join.incarnation() == join.incarnation();
-  });
-  if (same != members.end()) {
+  if (const Member* same = roster_.Find(join.incarnation())) {
     same->line->HangUp();
     Lose(*same, "it connected again");
   }
@@ -64,14 +71,7 @@ void Coordinator::Join(const cluster::Join& join, WorkerLine& line) {
   }
   log_.Info("worker ", join.name(), " joined from ", join.address());
   line.Send({});
-  // A worker drops the links of epochs that it has passed, so it needs a plan that is newer.
-  const bool ahead = join.last_epoch() > epoch_;
-  epoch_ = std::max(epoch_, join.last_epoch());
-  if (Planned() && !ahead && deployment_->split.workers() >= full_strength_) {
-    SendPlan(*roster_.Find(line));
-  } else {
-    Replan();
-  }
+  ReviewMembers();
 }
 
 void Coordinator::Leave(WorkerLine& line) {
@@ -80,72 +80,140 @@ void Coordinator::Leave(WorkerLine& line) {
 }
 
 void Coordinator::Lose(const Member& member, const std::string& cause) {
-  const bool needed = member.slice.has_value() || !Planned();
-  if (phase_ != Phase::kStopped) log_.Warning("lost worker ", member.join.name(), ": ", cause);
+  if (phase_ != Phase::kStopped) {
+    log_.Warning("lost worker ", member.join.name(), ": ", cause);
+    if (InPlan(member)) Enter(Phase::kWaiting, "");
+  }
   roster_.Remove(member);
-  if (needed) Replan();
+  ReviewMembers();
 }
 
-void Coordinator::Replan() {
+void Coordinator::ReviewMembers() {
   if (phase_ == Phase::kStopped) return;
-  std::vector<Member>& members = roster_.members();
-  const ServingOptions& options = model_.options;
-  const int least =
-      deployment_ ? 1 : std::max(options.min_workers, options.split.value_or(Split{}).workers());
-  if (members.size() < least) {
-    return Enter(Phase::kWaiting, absl::StrCat("waiting for workers: ", members.size(), " of ",
-                                               least, " have joined"));
+  if (!deployment_) return PlanFirst();
+  survey_.Advance(roster_.members(), absl::Now());
+  if (phase_ == Phase::kWaiting) return Repair();
+  // A load is left to finish first, and then this is called again.
+  if (phase_ != Phase::kServing) return;
+  bool newcomers = false;
+  for (Member& member : roster_.members()) {
+    if (member.speed && !std::exchange(member.considered, true)) newcomers = true;
   }
-  if (!deployment_) roster_.Sort();
-  absl::StatusOr<Deployment> next = Deploy(
-      model_, deployment_ ? std::optional(deployment_->shape) : std::nullopt, ++epoch_, members);
-  if (!next.ok()) {
-    failure_ = next.status();
-    log_.Info(failure_.message());
-    return Enter(Phase::kWaiting, std::string(failure_.message()));
+  if (newcomers) Improve(deployment_->counts).IgnoreError();
+}
+
+void Coordinator::PlanFirst() {
+  const ServingOptions& options = model_.options;
+  const size_t joined = roster_.members().size();
+  const auto absent =
+      std::count_if(options.local_workers.begin(), options.local_workers.end(),
+                    [&roster = roster_](const std::string& name) { return !roster.Has(name); });
+  const size_t least = std::max<size_t>(
+      std::max(options.min_workers, options.plan.split.value_or(Split{}).workers()),
+      joined + absent);
+  if (joined < least) {
+    return Enter(Phase::kWaiting,
+                 absl::StrCat("waiting for workers: ", joined, " of ", least, " have joined"));
+  }
+  survey_.Advance(roster_.members(), absl::Now());
+  const Deployer deployer = MakeDeployer();
+  if (deployer.members.size() < joined)
+    return Enter(Phase::kWaiting, "the workers are measuring their speed");
+  for (Member& member : roster_.members()) member.considered = true;
+  Apply(deployer.Plan(counts_.counts()));
+}
+
+void Coordinator::Repair() {
+  const Deployer deployer = MakeDeployer();
+  if (deployer.members.empty())
+    return Fail(absl::UnavailableError("waiting for workers: none is left"));
+  Apply(deployer.Repair());
+}
+
+absl::StatusOr<Moves> Coordinator::Improve(ExpertCounts counts) {
+  SHOAL_ASSIGN_OR_RETURN(Deployment next, MakeDeployer().Plan(std::move(counts)));
+  const Moves moves = MovesBetween(*deployment_, next);
+  if (moves.layers + moves.experts > 0) Apply(std::move(next));
+  return moves;
+}
+
+absl::StatusOr<v1::RebalanceResponse> Coordinator::Rebalance() {
+  absl::MutexLock lock(&mutex_);
+  if (phase_ != Phase::kServing)
+    return absl::UnavailableError("the cluster is not ready; see its status");
+  SHOAL_ASSIGN_OR_RETURN(const Moves moves, Improve(counts_.counts()));
+  v1::RebalanceResponse response;
+  response.set_epoch(epoch_);
+  response.set_moved_layers(moves.layers);
+  response.set_moved_experts(moves.experts);
+  return response;
+}
+
+Deployer Coordinator::MakeDeployer() const {
+  std::vector<const Member*> measured = roster_.Sorted();
+  std::erase_if(measured, [](const Member* member) { return !member->speed; });
+  return {model_, survey_, std::move(measured), deployment_ ? &*deployment_ : nullptr};
+}
+
+void Coordinator::Apply(absl::StatusOr<Deployment> next) {
+  if (!next.ok()) return Fail(next.status());
+  const Scheduler::Limits limits{next->shape.kv_pages, next->shape.step_rows,
+                                 next->steps_in_flight};
+  if (deployment_ && next->KeepsKvOf(*deployment_)) {
+    scheduler_.Resume(limits);
+  } else {
+    scheduler_.Restart(limits);
+  }
+  if (!deployment_) {
+    for (const std::string& note : next->notes) log_.Info(note);
   }
   deployment_ = *std::move(next);
-  const Split& split = deployment_->split;
-  if (split.workers() < full_strength_) {
-    log_.Warning("going on with ", split.workers(), " of ", full_strength_, " workers");
-  }
-  full_strength_ = std::max(full_strength_, split.workers());
-  log_.Info("plan ", epoch_, ": ", split.stages, " stages x ", split.shards,
-            " expert shards, a context of ", deployment_->shape.context, " and KV for ",
-            deployment_->shape.kv_pages * kPageTokens, " tokens");
-  scheduler_.Restart(deployment_->limits);
+  // A worker drops the links of epochs that it has passed, perhaps under an earlier coordinator.
+  for (const Member& member : roster_.members())
+    epoch_ = std::max(epoch_, member.join.last_epoch());
+  log_.Info("plan ", ++epoch_, ": ", deployment_->parts.size(), " of ", roster_.members().size(),
+            " workers, a context of ", deployment_->shape.context, " and KV for ",
+            limits.kv_pages * kPageTokens, " tokens");
   Enter(Phase::kLoading, "");
-  for (const Member& member : members) SendPlan(member);
-}
-
-void Coordinator::SendPlan(const Member& member) {
+  ledger_ = {};
   cluster::CoordinatorMessage message;
-  *message.mutable_plan() = deployment_->plan;
-  member.line->Send(std::move(message));
+  *message.mutable_plan() = PlanMessage(model_, *deployment_, epoch_, roster_.members());
+  for (Member& member : roster_.members()) {
+    member.progress.Clear();
+    member.usage.Clear();
+    if (InPlan(member) && deployment_->PartOf(member)->slice.embeds()) first_stage_ = member.line;
+    member.line->Send(message);
+  }
 }
 
 void Coordinator::Recover(const std::string& cause) {
   log_.Info("plan ", epoch_, " failed: ", cause);
-  if (++faults_in_a_row_ >= kFaultsBeforeFailing) {
-    log_.Warning(cause);
-    failure_ = absl::UnavailableError(cause);
-    scheduler_.EndIf(AllRequests, failure_);
-  }
   Enter(Phase::kRecovering, cause);
+  if (++faults_in_a_row_ < kFaultsBeforeFailing) return;
+  // If the cluster has served without some of these workers, they are the likely cause.
+  for (const Member& member : roster_.members()) {
+    if (fingerprint_.empty() || !InPlan(member) || member.has_served) continue;
+    faults_in_a_row_ = 0;
+    Refuse(*member.line, cause);
+    return Lose(member, cause);
+  }
+  if (!fingerprint_.empty() || model_.options.local_workers.empty()) log_.Warning(cause);
+  failure_ = absl::UnavailableError(cause);
+  scheduler_.EndIf(AllRequests, failure_);
 }
 
 void Coordinator::Hear(WorkerLine& line, const cluster::WorkerMessage& message) {
   absl::MutexLock lock(&mutex_);
   Member* member = roster_.Find(line);
-  if (member == nullptr) return;
+  if (member == nullptr || phase_ == Phase::kStopped) return;
   member->last_heard = absl::Now();
-  if (message.has_worker_fault()) {
-    const std::string& cause = message.worker_fault().cause();
-    failure_ = absl::FailedPreconditionError(absl::StrCat(member->join.name(), ": ", cause));
-    Refuse(line, cause);
-    return Lose(*member, cause);
+  if (message.has_worker_fault()) return OnWorkerFault(*member, message.worker_fault().cause());
+  if (message.has_usage()) return OnUsage(*member, message.usage());
+  if (message.has_survey() && member->surveyed_since) {
+    survey_.Record(*member, message.survey(), roster_.members());
+    return ReviewMembers();
   }
-  if (!Planned() || !member->slice) return;
+  if (!Planned() || !InPlan(*member)) return;
   if (message.has_progress() && message.progress().epoch() == epoch_) {
     OnProgress(*member, message.progress());
   } else if (message.has_result() && message.result().epoch() == epoch_) {
@@ -155,26 +223,48 @@ void Coordinator::Hear(WorkerLine& line, const cluster::WorkerMessage& message) 
   }
 }
 
+void Coordinator::OnWorkerFault(Member& member, const std::string& cause) {
+  const std::vector<std::string>& local = model_.options.local_workers;
+  if (fingerprint_.empty() && std::count(local.begin(), local.end(), member.join.name()) > 0) {
+    failure_ =
+        absl::FailedPreconditionError(absl::StrCat("worker ", member.join.name(), ": ", cause));
+    return Enter(Phase::kStopped, std::string(failure_.message()));
+  }
+  Refuse(*member.line, cause);
+  Lose(member, cause);
+}
+
+void Coordinator::OnUsage(Member& member, const cluster::UsageReport& usage) {
+  for (const auto& layer : usage.expert_counts()) {
+    counts_.Add(layer.layer(),
+                {layer.counts().data(), layer.counts().data() + layer.counts_size()});
+  }
+  if (usage.epoch() == epoch_) TimeLedger::Add(member, usage);
+}
+
 void Coordinator::OnProgress(Member& member, const cluster::PlanProgress& progress) {
   member.progress = progress;
   last_progress_ = absl::Now();
   if (phase_ != Phase::kLoading || !StillLoading().empty()) return;
-  const std::string fingerprint = FingerprintOf(model_, roster_.members());
+  const std::string fingerprint = FingerprintOf(model_, *deployment_, roster_.members());
   if (!fingerprint_.empty() && fingerprint != fingerprint_) {
     log_.Warning("the weights or the devices changed: ", fingerprint_, " is now ", fingerprint);
     scheduler_.EndIf(AllRequests, absl::UnavailableError("the model's fingerprint changed"));
+    scheduler_.Restart(scheduler_.limits());
   }
   fingerprint_ = fingerprint;
   failure_ = absl::OkStatus();
+  for (Member& other : roster_.members()) other.has_served |= InPlan(other);
   log_.Info("serving ", model_.spec.name, " as ", fingerprint_);
   Enter(Phase::kServing, "");
+  ReviewMembers();
   SendSteps();
 }
 
 std::string Coordinator::StillLoading() const {
   std::vector<std::string> names;
   for (const Member& member : roster_.members()) {
-    if (member.slice && !member.progress.ready()) names.push_back(member.join.name());
+    if (InPlan(member) && !member.progress.ready()) names.push_back(member.join.name());
   }
   return absl::StrJoin(names, ", ");
 }
@@ -193,11 +283,13 @@ void Coordinator::OnResult(const cluster::StepResult& result) {
 
 void Coordinator::SendSteps() {
   if (phase_ != Phase::kServing) return;
-  if (scheduler_.steps_in_flight() == 0) last_progress_ = absl::Now();
+  const absl::Time now = absl::Now();
+  if (scheduler_.steps_in_flight() == 0) last_progress_ = now;
   for (cluster::CoordinatorMessage message; scheduler_.NextStep(*message.mutable_step());) {
     message.mutable_step()->set_epoch(epoch_);
-    roster_.members().front().line->Send(std::exchange(message, {}));
+    first_stage_->Send(std::exchange(message, {}));
   }
+  ledger_.SetBusy(scheduler_.steps_in_flight() > 0, now);
 }
 
 absl::StatusOr<uint64_t> Coordinator::Submit(Request request) {
@@ -219,27 +311,39 @@ void Coordinator::Cancel(uint64_t ticket) {
     message.mutable_cancel()->set_sequence(ticket);
     message.mutable_cancel()->set_last_step(*last_step);
     for (const Member& member : roster_.members()) {
-      if (member.slice && member.slice->has_stage()) member.line->Send(message);
+      if (InPlan(member) && deployment_->PartOf(member)->slice.has_stage())
+        member.line->Send(message);
     }
   }
   SendSteps();
 }
 
 void Coordinator::Tick(absl::Time now) {
-  absl::MutexLock lock(&mutex_);
-  std::vector<WorkerLine*> silent;
-  for (const Member& member : roster_.members()) {
-    if (now - member.last_heard > kSilenceLimit) silent.push_back(member.line);
+  {
+    absl::MutexLock lock(&mutex_);
+    EnforceDeadlines(now);
+    if (phase_ == Phase::kServing) ledger_.SetBusy(scheduler_.steps_in_flight() > 0, absl::Now());
+    ledger_.Fade(roster_.members());
   }
-  for (WorkerLine* line : silent) {
-    line->HangUp();
-    Lose(*roster_.Find(*line), "silent for " + absl::FormatDuration(kSilenceLimit));
+  if (now - counts_saved_ < kSavePeriod) return;
+  counts_saved_ = now;
+  counts_.Save();
+}
+
+void Coordinator::EnforceDeadlines(absl::Time now) {
+  // Losing one moves those after it.
+  for (size_t i = roster_.members().size(); i-- > 0;) {
+    const Member& member = roster_.members()[i];
+    const bool silent = now - member.last_heard > kSilenceLimit;
+    if (!silent && now - member.surveyed_since.value_or(now) <= kStallLimit) continue;
+    member.line->HangUp();
+    Lose(member, silent ? "silent for " + absl::FormatDuration(kSilenceLimit)
+                        : "it never finished measuring");
   }
 
   const absl::Duration stalled = now - last_progress_;
-  if (phase_ == Phase::kRecovering &&
-      stalled > kRecoveryPause * (1 << std::min(faults_in_a_row_ - 1, 5))) {
-    Replan();
+  if (phase_ == Phase::kRecovering) {
+    if (stalled > kRecoveryPause * (1 << std::clamp(faults_in_a_row_ - 1, 0, 5))) Repair();
   } else if (phase_ == Phase::kLoading && stalled > kStallLimit) {
     Recover("loading made no progress on " + StillLoading());
   } else if (phase_ == Phase::kServing && scheduler_.steps_in_flight() > 0 &&
@@ -259,13 +363,16 @@ void Coordinator::Stop() {
 }
 
 v1::ClusterStatus Coordinator::Status() const {
+  const ExpertCounts counts = counts_.counts();
   absl::MutexLock lock(&mutex_);
   v1::ClusterStatus status;
   status.set_ready(phase_ == Phase::kServing);
   status.set_detail(
       ToValidUtf8(phase_ == Phase::kLoading ? "loading on " + StillLoading() : detail_));
   status.set_epoch(epoch_);
-  roster_.Describe(status.ready(), status);
+  const bool in_force = Planned() || phase_ == Phase::kRecovering;
+  StatusReport{roster_, survey_, in_force ? &*deployment_ : nullptr, counts, ledger_.busy_seconds()}
+      .WriteTo(status);
   status.set_running_requests(scheduler_.running());
   status.set_waiting_requests(scheduler_.waiting());
   const PagePool& pool = scheduler_.pool();
@@ -273,6 +380,13 @@ v1::ClusterStatus Coordinator::Status() const {
   status.set_kv_tokens_used(int64_t{kPageTokens} * (pool.size() - pool.available()));
   status.set_kv_tokens_cached(int64_t{kPageTokens} * pool.cached());
   return status;
+}
+
+absl::StatusOr<int> Coordinator::context() const {
+  if (model_.options.plan.context) return *model_.options.plan.context;
+  absl::MutexLock lock(&mutex_);
+  if (deployment_) return deployment_->shape.context;
+  return absl::UnavailableError("the cluster is not ready: " + detail_);
 }
 
 std::string Coordinator::fingerprint() const {

@@ -2,44 +2,82 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
+
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 
 namespace shoal {
 namespace {
 
-constexpr int kDefaultPoolContexts = 4;
-// A pool that nobody asked for is not worth more than this.
-constexpr int kDefaultPoolPages = 65536 / kPageTokens;
+bool IsEmpty(const Slice& slice) { return !slice.has_stage() && slice.experts.empty(); }
 
-Split ChooseSplit(const ServedModel& model, int workers) {
-  const std::optional<Split>& asked = model.options.split;
-  if (asked && asked->workers() <= workers) return *asked;
-  return {.stages = std::min<int>(workers, model.spec.layers.size())};
+PlanRequest RequestOf(const Deployer& deployer, ExpertCounts counts) {
+  PlanRequest request = deployer.model.options.plan;
+  request.counts = std::move(counts);
+  const Deployment* current = deployer.current;
+  if (current == nullptr) return request;
+  request.context = current->shape.context;
+  request.kv_tokens = current->shape.kv_pages * kPageTokens;
+  request.step_rows = current->shape.step_rows;
+  if (request.split && request.split->workers() > deployer.members.size()) request.split.reset();
+  for (const Member* member : deployer.members) {
+    const Deployment::Part* part = current->PartOf(*member);
+    request.held.push_back(part != nullptr ? part->slice : Slice());
+  }
+  return request;
 }
 
-cluster::Plan PlanWithoutWorkers(const ServedModel& model, const RunShape& shape, uint64_t epoch) {
-  cluster::Plan plan;
-  plan.set_epoch(epoch);
-  plan.set_model_path(model.options.model_path);
-  plan.set_quantize_q8_0(model.options.quantize_q8_0);
-  plan.set_header_digest(model.spec.header_digest);
-  plan.set_context(shape.context);
-  plan.set_kv_pages(shape.kv_pages);
-  plan.set_kv_q8_0(shape.kv_type == KvType::kQ8_0);
-  plan.set_step_rows(shape.step_rows);
-  plan.set_grpc_links_only(model.options.grpc_links_only);
-  return plan;
+absl::StatusOr<Deployment> Tie(absl::StatusOr<Placement> placement, const Deployer& deployer,
+                               const PlanRequest& request) {
+  SHOAL_RETURN_IF_ERROR(placement.status());
+  Deployment deployment{placement->shape,
+                        {},
+                        placement->steps_in_flight,
+                        placement->prediction,
+                        deployer.current != nullptr ? deployer.current->notes : placement->notes,
+                        request.counts};
+  for (size_t i = 0; i < deployer.members.size(); ++i) {
+    if (IsEmpty(placement->slices[i])) continue;
+    deployment.parts[deployer.members[i]->join.incarnation()] = {std::move(placement->slices[i]),
+                                                                 placement->footprints[i]};
+  }
+  return deployment;
 }
 
-void Assign(const Member& member, cluster::Assignment& assignment) {
+// Nothing if some lost slice fits no spare.
+std::optional<std::vector<Slice>> WithSparesStandingIn(const Deployer& deployer, const Rig& rig,
+                                                       std::vector<Slice> slices) {
+  for (const auto& entry : deployer.current->parts) {
+    const auto holds_it = [&](const Member* member) {
+      return member->join.incarnation() == entry.first;
+    };
+    if (std::any_of(deployer.members.begin(), deployer.members.end(), holds_it)) continue;
+    std::optional<size_t> fastest;
+    for (size_t i = 0; i < slices.size(); ++i) {
+      const RigDevice& device = rig.devices[i];
+      if (IsEmpty(slices[i]) && device.memory_bytes >= entry.second.footprint.total() &&
+          (!fastest ||
+           device.speed.bytes_per_second > rig.devices[*fastest].speed.bytes_per_second)) {
+        fastest = i;
+      }
+    }
+    if (!fastest) return std::nullopt;
+    slices[*fastest] = entry.second.slice;
+  }
+  return slices;
+}
+
+void Assign(const Member& member, const Slice& slice, cluster::Assignment& assignment) {
   assignment.set_name(member.join.name());
   assignment.set_incarnation(member.join.incarnation());
   assignment.set_address(member.join.address());
   assignment.set_host(member.join.host());
-  assignment.set_first_layer(member.slice->first_layer);
-  assignment.set_end_layer(member.slice->end_layer);
-  for (const auto& [layer, experts] : member.slice->experts) {
+  assignment.set_first_layer(slice.first_layer);
+  assignment.set_end_layer(slice.end_layer);
+  assignment.set_expert_cache_bytes(slice.expert_cache_bytes);
+  for (const auto& [layer, experts] : slice.experts) {
     cluster::LayerExperts& held = *assignment.add_experts();
     held.set_layer(layer);
     held.mutable_experts()->Add(experts.begin(), experts.end());
@@ -48,53 +86,87 @@ void Assign(const Member& member, cluster::Assignment& assignment) {
 
 }  // namespace
 
-absl::StatusOr<Deployment> Deploy(const ServedModel& model, const std::optional<RunShape>& settled,
-                                  uint64_t epoch, std::span<Member> members) {
-  std::vector<WorkerBudget> budgets;
-  for (Member& member : members) {
-    budgets.push_back({member.join.name(), member.join.memory_bytes(), member.join.threads()});
-    member.slice.reset();
-    member.progress.Clear();
-  }
-  const Split split = ChooseSplit(model, members.size());
-  RunShape shape = settled.value_or(model.shape);
-  SHOAL_ASSIGN_OR_RETURN(std::vector<Slice> slices, PlanSlices(model.spec, shape, split, budgets));
-  for (int contexts = 2; !settled && !model.options.kv_tokens && contexts <= kDefaultPoolContexts;
-       ++contexts) {
-    RunShape larger = shape;
-    larger.kv_pages = contexts * model.shape.kv_pages;
-    absl::StatusOr<std::vector<Slice>> fitted = PlanSlices(model.spec, larger, split, budgets);
-    if (!fitted.ok() || larger.kv_pages > kDefaultPoolPages) break;
-    shape = larger;
-    slices = *std::move(fitted);
-  }
-
-  // A step for each stage, and one more to run while another waits for its shards.
-  const int steps_in_flight = split.stages + (split.shards > 1 ? 1 : 0);
-  Deployment deployment{shape,
-                        split,
-                        PlanWithoutWorkers(model, shape, epoch),
-                        {shape.kv_pages, shape.step_rows, steps_in_flight}};
-  for (size_t i = 0; i < slices.size(); ++i) {
-    members[i].footprint = FootprintOf(model.spec, slices[i], shape, budgets[i].threads);
-    members[i].slice = std::move(slices[i]);
-    Assign(members[i], *deployment.plan.add_workers());
-  }
-  return deployment;
+const Deployment::Part* Deployment::PartOf(const Member& member) const {
+  const auto found = parts.find(member.join.incarnation());
+  return found == parts.end() ? nullptr : &found->second;
 }
 
-std::string FingerprintOf(const ServedModel& model, std::span<const Member> members) {
-  uint64_t weights = 0;
-  std::string facts =
-      absl::StrCat(kArithmeticVersion, " ", model.spec.header_digest, " ",
-                   model.options.quantize_q8_0, " ", static_cast<int>(model.shape.kv_type));
-  for (const Member& member : members) {
-    if (!member.slice) continue;
-    weights += member.progress.weights_digest();
-    for (int layer = member.slice->first_layer; layer < member.slice->end_layer; ++layer) {
-      absl::StrAppend(&facts, " ", member.join.device_kind());
+bool Deployment::KeepsKvOf(const Deployment& before) const {
+  return shape.kv_pages == before.shape.kv_pages && MovesBetween(before, *this).layers == 0;
+}
+
+absl::StatusOr<Deployment> Deployer::Plan(ExpertCounts counts) const {
+  const PlanRequest request = RequestOf(*this, std::move(counts));
+  return Tie(MakePlan(model.spec, survey.RigOf(members), request), *this, request);
+}
+
+absl::StatusOr<Deployment> Deployer::Repair() const {
+  PlanRequest request = RequestOf(*this, current->counts);
+  const Rig rig = survey.RigOf(members);
+  absl::StatusOr<Placement> placement = absl::ResourceExhaustedError("no spare fits");
+  if (const auto slices = WithSparesStandingIn(*this, rig, request.held)) {
+    placement = AssessPlan(model.spec, rig, request, current->shape, *slices);
+  }
+  if (!placement.ok() && request.split) placement = MakePlan(model.spec, rig, request);
+  request.split.reset();
+  if (!placement.ok()) placement = MakePlan(model.spec, rig, request);
+  request.kv_tokens = model.options.plan.kv_tokens;
+  request.step_rows = model.options.plan.step_rows;
+  if (!placement.ok()) placement = MakePlan(model.spec, rig, request);
+  return Tie(std::move(placement), *this, request);
+}
+
+Moves MovesBetween(const Deployment& before, const Deployment& after) {
+  Moves moves;
+  for (const auto& [incarnation, part] : after.parts) {
+    const auto found = before.parts.find(incarnation);
+    Slice had = found == before.parts.end() ? Slice() : found->second.slice;
+    for (int layer = part.slice.first_layer; layer < part.slice.end_layer; ++layer) {
+      if (layer < had.first_layer || layer >= had.end_layer) ++moves.layers;
+    }
+    for (const auto& [layer, experts] : part.slice.experts) {
+      const std::vector<int>& kept = had.experts[layer];
+      for (const int expert : experts) {
+        if (!std::binary_search(kept.begin(), kept.end(), expert)) ++moves.experts;
+      }
     }
   }
+  return moves;
+}
+
+cluster::Plan PlanMessage(const ServedModel& model, const Deployment& deployment, uint64_t epoch,
+                          std::span<const Member> members) {
+  cluster::Plan plan;
+  plan.set_epoch(epoch);
+  plan.set_model_path(model.options.model_path);
+  plan.set_quantize_q8_0(model.options.quantize_q8_0);
+  plan.set_header_digest(model.spec.header_digest);
+  plan.set_context(deployment.shape.context);
+  plan.set_kv_pages(deployment.shape.kv_pages);
+  plan.set_kv_q8_0(deployment.shape.kv_type == KvType::kQ8_0);
+  plan.set_step_rows(deployment.shape.step_rows);
+  plan.set_grpc_links_only(model.options.grpc_links_only);
+  for (const Member& member : members) {
+    if (const Deployment::Part* part = deployment.PartOf(member))
+      Assign(member, part->slice, *plan.add_workers());
+  }
+  return plan;
+}
+
+std::string FingerprintOf(const ServedModel& model, const Deployment& deployment,
+                          std::span<const Member> members) {
+  uint64_t weights = 0;
+  std::vector<std::string> kinds(model.spec.layers.size());
+  for (const Member& member : members) {
+    const Deployment::Part* part = deployment.PartOf(member);
+    if (part == nullptr) continue;
+    weights += member.progress.weights_digest();
+    std::fill(kinds.begin() + part->slice.first_layer, kinds.begin() + part->slice.end_layer,
+              member.join.device_kind());
+  }
+  const std::string facts = absl::StrCat(
+      kArithmeticVersion, " ", model.spec.header_digest, " ", model.options.quantize_q8_0, " ",
+      static_cast<int>(deployment.shape.kv_type), " ", absl::StrJoin(kinds, " "));
   return absl::StrFormat("fp_%016x", XXH3_64bits_withSeed(facts.data(), facts.size(), weights));
 }
 

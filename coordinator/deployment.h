@@ -2,31 +2,63 @@
 #define SHOAL_COORDINATOR_DEPLOYMENT_H_
 
 #include <cstdint>
-#include <optional>
+#include <map>
 #include <span>
 #include <string>
 
 #include "coordinator/roster.h"
-#include "coordinator/scheduler.h"
 #include "coordinator/served_model.h"
+#include "coordinator/survey.h"
 
 namespace shoal {
 
-// A plan for a set of workers, as they are told it and as the scheduler needs it.
+// A placement, tied to the workers that it is for.
 struct Deployment {
+  struct Part {
+    Slice slice;
+    Footprint footprint;
+  };
+
+  // Null for a spare.
+  const Part* PartOf(const Member& member) const;
+  // Whether every stage is where it was, so that its KV is too.
+  bool KeepsKvOf(const Deployment& before) const;
+
   RunShape shape;
-  Split split;
-  cluster::Plan plan;
-  Scheduler::Limits limits;
+  std::map<uint64_t, Part> parts;  // By incarnation.
+  int steps_in_flight = 1;
+  Prediction prediction;
+  std::vector<std::string> notes;
+  ExpertCounts counts;  // What it was planned from.
 };
 
-// Gives each member its slice, or none. A `settled` shape is kept; otherwise the KV pool, unless
-// it was given, grows to the few contexts that fit.
-absl::StatusOr<Deployment> Deploy(const ServedModel& model, const std::optional<RunShape>& settled,
-                                  uint64_t epoch, std::span<Member> members);
+// What a new deployment is made from.
+struct Deployer {
+  // With a `current` one, the context stays and weights move only where that gains something.
+  absl::StatusOr<Deployment> Plan(ExpertCounts counts) const;
+  // Gives the slices of lost workers to spares and moves nothing else, if it can; or else plans
+  // again, giving up what it must of the flags' split and of the KV pool.
+  absl::StatusOr<Deployment> Repair() const;
+
+  const ServedModel& model;
+  const Survey& survey;
+  std::vector<const Member*> members;  // All measured.
+  const Deployment* current;
+};
+
+struct Moves {
+  int layers = 0;
+  int experts = 0;
+};
+// What the workers must load to go from one to the other.
+Moves MovesBetween(const Deployment& before, const Deployment& after);
+
+cluster::Plan PlanMessage(const ServedModel& model, const Deployment& deployment, uint64_t epoch,
+                          std::span<const Member> members);
 
 // Covers everything that decides the bits of a reply. The members have all loaded their slices.
-std::string FingerprintOf(const ServedModel& model, std::span<const Member> members);
+std::string FingerprintOf(const ServedModel& model, const Deployment& deployment,
+                          std::span<const Member> members);
 
 }  // namespace shoal
 

@@ -65,8 +65,8 @@ class InferenceService final : public v1::Inference::Service {
       info->set_experts_per_token(moe->routing.top_k);
     }
     info->set_max_context(spec.max_context);
-    info->set_context(model_.shape.context);
-    info->set_kv_type(model_.shape.kv_type == KvType::kF16 ? "f16" : "q8_0");
+    info->set_context(coordinator_.context().value_or(0));
+    info->set_kv_type(model_.options.plan.kv_type == KvType::kF16 ? "f16" : "q8_0");
     info->set_has_chat_template(model_.text.has_chat_template());
     info->set_system_fingerprint(coordinator_.fingerprint());
     return grpc::Status::OK;
@@ -80,11 +80,20 @@ class InferenceService final : public v1::Inference::Service {
   }
 
  private:
+  absl::StatusOr<int> AwaitContext(const grpc::ServerContext& call) const {
+    for (const absl::Time deadline = absl::Now() + kWaitForWorkers;;
+         absl::SleepFor(kCancelCheckPeriod)) {
+      absl::StatusOr<int> context = coordinator_.context();
+      if (context.ok() || call.IsCancelled() || absl::Now() > deadline) return context;
+    }
+  }
+
   absl::Status Answer(Tokens prompt, const v1::GenerationOptions& options,
                       grpc::ServerContext& context, Writer& writer) {
     SHOAL_RETURN_IF_ERROR(prompt.status());
-    SHOAL_ASSIGN_OR_RETURN(Request request, CheckRequest(*std::move(prompt), options,
-                                                         model_.spec.vocab, model_.shape.context));
+    SHOAL_ASSIGN_OR_RETURN(const int limit, AwaitContext(context));
+    SHOAL_ASSIGN_OR_RETURN(Request request,
+                           CheckRequest(*std::move(prompt), options, model_.spec.vocab, limit));
     const auto reply = std::make_shared<Reply>(request, options, model_.text, metrics_, log_);
     request.observer = reply;
     SHOAL_ASSIGN_OR_RETURN(const uint64_t ticket, coordinator_.Submit(std::move(request)));
@@ -108,7 +117,26 @@ class InferenceService final : public v1::Inference::Service {
   const Logger& log_;
 };
 
+class AdminService final : public v1::Admin::Service {
+ public:
+  explicit AdminService(Coordinator& coordinator) : coordinator_(coordinator) {}
+
+  grpc::Status Rebalance(grpc::ServerContext* /*context*/, const v1::RebalanceRequest* /*request*/,
+                         v1::RebalanceResponse* response) override {
+    const absl::StatusOr<v1::RebalanceResponse> moved = coordinator_.Rebalance();
+    if (moved.ok()) *response = *moved;
+    return ToGrpc(moved.status());
+  }
+
+ private:
+  Coordinator& coordinator_;
+};
+
 }  // namespace
+
+std::unique_ptr<grpc::Service> MakeAdminService(Coordinator& coordinator) {
+  return std::make_unique<AdminService>(coordinator);
+}
 
 std::unique_ptr<grpc::Service> MakeInferenceService(const ServedModel& model,
                                                     Coordinator& coordinator, Metrics& metrics,

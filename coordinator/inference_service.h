@@ -16,6 +16,7 @@ namespace shoal {
 std::unique_ptr<grpc::Service> MakeInferenceService(const ServedModel& model,
                                                     Coordinator& coordinator, Metrics& metrics,
                                                     const Logger& log);
+std::unique_ptr<grpc::Service> MakeAdminService(Coordinator& coordinator);
 
 }  // namespace shoal
 

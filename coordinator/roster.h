@@ -8,9 +8,8 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "model/footprint.h"
+#include "kernels/device_speed.h"
 #include "shoal/cluster/cluster.pb.h"
-#include "shoal/v1/inference.pb.h"
 
 namespace shoal {
 
@@ -26,33 +25,39 @@ struct Member {
   cluster::Join join;
   WorkerLine* line = nullptr;
   absl::Time last_heard;
-  // Under the current plan. A spare has no slice.
-  std::optional<Slice> slice;
-  Footprint footprint;
+  std::optional<absl::Time> surveyed_since;  // While it is measuring.
+  std::optional<DeviceSpeed> speed;          // No plan uses it before this is known.
+  bool considered = false;                   // The planner has had its say on this worker.
+  bool has_served = false;
+  // Under the current plan.
   cluster::PlanProgress progress;
+  cluster::UsageReport usage;  // Summed, without the expert counts.
 };
 
-// The workers, in the order that plans use them. A newcomer takes the place of a worker that was
-// lost, so that the others keep their slices.
+// The workers, in the order that they joined.
 class Roster {
  public:
   absl::Status Add(const cluster::Join& join, WorkerLine& line, absl::Time now);
-  // Null if the line's worker is no longer a member.
-  Member* Find(const WorkerLine& line);
   void Remove(const Member& member);
 
-  // Puts the workers of one host next to each other, whichever joined first.
-  void Sort();
+  // Null if there is no such member.
+  Member* Find(const WorkerLine& line);
+  Member* Find(uint64_t incarnation);
+  bool Has(const std::string& name) const;
 
   std::vector<Member>& members() { return members_; }
   const std::vector<Member>& members() const { return members_; }
-
-  void Describe(bool serving, v1::ClusterStatus& status) const;
+  // A host's workers together and by name, so that plans do not depend on who joined first.
+  std::vector<const Member*> Sorted() const;
+  // The latest few, for the status.
+  const std::deque<cluster::Join>& lost() const { return lost_; }
 
  private:
+  template <typename Predicate>
+  Member* FindIf(Predicate matches);
+
   std::vector<Member> members_;
-  std::vector<size_t> vacancies_;
-  std::deque<cluster::Join> lost_;  // The latest few, for the status.
+  std::deque<cluster::Join> lost_;
 };
 
 }  // namespace shoal

@@ -21,6 +21,12 @@ void Scheduler::Restart(const Limits& limits) {
   pool_ = PagePool(limits.kv_pages);
 }
 
+void Scheduler::Resume(const Limits& limits) {
+  for (auto& [id, sequence] : running_) sequence.Unschedule();
+  in_flight_.clear();
+  limits_ = limits;
+}
+
 uint64_t Scheduler::Add(Request request) {
   const uint64_t id = ++last_sequence_;
   waiting_.emplace(id, Sequence(id, std::move(request), root_));
@@ -79,7 +85,8 @@ bool Scheduler::NextStep(cluster::Step& step) {
   // Decoding comes first, shared evenly between the micro-batches.
   const int decoding = std::count_if(running_.begin(), running_.end(),
                                      [](const auto& entry) { return entry.second.decoding(); });
-  const int share = CeilDiv(decoding, limits_.steps_in_flight);
+  const int share =
+      std::min({CeilDiv(decoding, limits_.steps_in_flight), limits_.step_rows, kMaxStepSequences});
   bool short_of_pages = false;
   for (auto it = running_.begin(); it != running_.end() && rows < share && !short_of_pages; ++it) {
     Sequence& sequence = it->second;

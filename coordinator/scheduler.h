@@ -28,6 +28,8 @@ class Scheduler {
 
   // Forgets all KV and every step in flight. Requests go on from their tokens.
   void Restart(const Limits& limits);
+  // Forgets the steps in flight, but trusts the KV of those that finished. The pool is the same.
+  void Resume(const Limits& limits);
 
   // Returns the request's sequence id.
   uint64_t Add(Request request);
@@ -43,6 +45,7 @@ class Scheduler {
   int running() const { return running_.size(); }
   int waiting() const { return waiting_.size(); }
   int steps_in_flight() const { return in_flight_.size(); }
+  const Limits& limits() const { return limits_; }
   const PagePool& pool() const { return pool_; }
 
  private:

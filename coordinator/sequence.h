@@ -29,6 +29,7 @@ class Sequence {
   bool Grow(PagePool& pool);
   // Gives its pages back, to be computed again after the next Admit().
   void Evict(PagePool& pool);
+  void Unschedule() { scheduled_ = computed_; }
   void CountPreemption() { ++outcome_.preemptions; }
 
   // Adds its next `count` tokens to the step, and returns the number of result rows due.

@@ -1,12 +1,11 @@
 #ifndef SHOAL_COORDINATOR_SERVED_MODEL_H_
 #define SHOAL_COORDINATOR_SERVED_MODEL_H_
 
-#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "coordinator/planner.h"
-#include "model/footprint.h"
+#include "coordinator/planner/plan.h"
 #include "model/text/text_codec.h"
 
 namespace shoal {
@@ -15,13 +14,12 @@ struct ServingOptions {
   std::string model_path;  // Local and absolute.
   bool quantize_q8_0 = false;
   std::string chat_template_file;
-  std::optional<int> context;
-  std::optional<int> kv_tokens;
-  KvType kv_type = KvType::kF16;
-  int step_tokens = 512;
+  PlanRequest plan;
   bool grpc_links_only = false;
-  std::optional<Split> split;  // If unset, a stage for each worker.
   int min_workers = 1;
+  // The first plan also waits for these, and fails if one of them does.
+  std::vector<std::string> local_workers;
+  std::string state_dir;  // If empty, nothing is kept.
 };
 
 // A model and how it is to be served, checked against each other. It holds no weights.
@@ -31,8 +29,6 @@ struct ServedModel {
   ServingOptions options;
   ModelSpec spec;
   TextCodec text;
-  // Without options.kv_tokens, its pool is one context, which the first plan may enlarge.
-  RunShape shape;
 };
 
 }  // namespace shoal

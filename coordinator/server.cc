@@ -30,6 +30,7 @@ class RunningServer final : public Server {
         coordinator_(model_, log_, [this](bool ready) { SetHealth(ready); }),
         membership_(MakeMembershipService(coordinator_)),
         inference_(MakeInferenceService(model_, coordinator_, metrics_, log_)),
+        admin_(MakeAdminService(coordinator_)),
         ticker_(kTickPeriod, [this] { coordinator_.Tick(absl::Now()); }) {}
 
   ~RunningServer() override {
@@ -47,6 +48,7 @@ class RunningServer final : public Server {
     builder.RegisterService(membership_.get()).RegisterService(inference_.get());
     SHOAL_ASSIGN_OR_RETURN(model_files_, MakeModelService(model_));
     builder.RegisterService(model_files_.get());
+    builder.RegisterService(admin_.get());
     {
       absl::MutexLock lock(&health_mutex_);
       SHOAL_ASSIGN_OR_RETURN(grpc_, Listen(builder, grpc_address_));
@@ -90,6 +92,7 @@ class RunningServer final : public Server {
   std::unique_ptr<grpc::Service> membership_;
   std::unique_ptr<grpc::Service> inference_;
   std::unique_ptr<grpc::Service> model_files_;
+  std::unique_ptr<grpc::Service> admin_;
   std::unique_ptr<grpc::Server> grpc_;
   std::unique_ptr<HttpServer> http_;
   Watchdog ticker_;

@@ -7,12 +7,13 @@ import functools
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-TIDY = "clang-tidy-14"
+TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shoal" / "tidy"
@@ -55,7 +56,7 @@ def check(source: Path, settings: str, inputs: list[str]) -> bool:
 
 def main() -> int:
     PASSED.mkdir(parents=True, exist_ok=True)
-    tool = output_of(TIDY, "--version").splitlines()[0] + (ROOT / ".clang-tidy").read_text()
+    tool = output_of(TIDY, "--version").split("Host CPU")[0] + (ROOT / ".clang-tidy").read_text()
     database = json.loads((BUILD / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in database}
     inputs = inputs_by_source()

@@ -29,5 +29,6 @@ add_library(shoal_worker STATIC
   source/remote_model.cc
   source/worker_model.cc
   stage_role.cc
+  survey.cc
   worker.cc)
 target_link_libraries(shoal_worker PUBLIC shoal_compute shoal_proto)

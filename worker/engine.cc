@@ -1,15 +1,20 @@
 #include "worker/engine.h"
 
+#include <algorithm>
+
 #include "absl/time/clock.h"
+#include "common/host.h"
 #include "common/size.h"
 #include "common/status_macros.h"
 #include "worker/shard_role.h"
 #include "worker/stage_role.h"
+#include "worker/survey.h"
 
 namespace shoal {
 namespace {
 
 constexpr absl::Duration kIdleWait = absl::Minutes(1);
+constexpr absl::Duration kUsagePeriod = absl::Milliseconds(250);
 constexpr absl::Duration kProgressPeriod = absl::Milliseconds(200);
 
 }  // namespace
@@ -40,14 +45,20 @@ void Engine::Run() {
   for (uint32_t seen = bell_.rings(); !stopping_; seen = bell_.rings()) {
     ReadMail();
     AdoptLinks();
+    AnswerProbes(probes_);
     const absl::StatusOr<bool> worked = role_ ? role_->Poll() : false;
     if (!worked.ok()) {
-      ReportFault(worked.status(), /*own_fault=*/false);
-    } else if (!*worked) {
-      bell_.Wait(seen, kIdleWait);
+      // An expert that is read on demand may turn out to differ from the coordinator's.
+      ReportFault(worked.status(), /*own_fault=*/absl::IsFailedPrecondition(worked.status()));
+    } else if (*worked) {
+      usage_due_ = std::min(usage_due_, absl::Now() + kUsagePeriod);
+    } else {
+      bell_.Wait(seen, std::clamp(usage_due_ - absl::Now(), absl::ZeroDuration(), kIdleWait));
     }
+    if (absl::Now() >= usage_due_) ReportUsage();
   }
   role_.reset();
+  probes_.clear();
 }
 
 void Engine::ReadMail() {
@@ -56,7 +67,10 @@ void Engine::ReadMail() {
     reading_.swap(mail_);
   }
   for (cluster::CoordinatorMessage& message : reading_) {
-    if (message.has_plan()) {
+    if (message.has_survey()) {
+      AnswerSurvey(message.survey());
+    } else if (message.has_plan()) {
+      if (usage_due_ != absl::InfiniteFuture()) ReportUsage();
       role_.reset();
       plan_ = std::move(*message.mutable_plan());
       if (plan_.epoch() == newest_epoch_) ApplyPlan();
@@ -90,6 +104,7 @@ void Engine::ApplyPlan() {
   progress.set_loaded_bytes(loaded_bytes_);
   progress.set_ready(true);
   progress.set_weights_digest(holdings_->weights_digest());
+  ReportUsage();
   options_.send(std::move(message));
 }
 
@@ -166,6 +181,10 @@ absl::StatusOr<Peer> Engine::Dial(const PlanView& view, const cluster::Assignmen
 void Engine::AdoptLinks() {
   absl::MutexLock lock(&mutex_);
   std::erase_if(offered_, [&](AcceptedLink& offer) {
+    if (offer.epoch == kProbeEpoch) {
+      probes_.push_back(std::move(offer.link));
+      return true;
+    }
     if (offer.epoch > plan_.epoch()) return !offer.link->Flush().ok();
     if (offer.epoch < plan_.epoch() || !role_) return true;
     for (const cluster::Assignment& worker : plan_.workers()) {
@@ -177,6 +196,41 @@ void Engine::AdoptLinks() {
     }
     return true;
   });
+}
+
+void Engine::AnswerSurvey(const cluster::Survey& survey) {
+  absl::StatusOr<cluster::SurveyResult> result =
+      Surveyor{device_, bell_, options_.incarnation, options_.coordinator.host}.Run(survey);
+  if (!result.ok()) return ReportFault(result.status(), /*own_fault=*/true);
+  cluster::WorkerMessage message;
+  *message.mutable_survey() = *std::move(result);
+  options_.send(std::move(message));
+}
+
+void Engine::ReportUsage() {
+  usage_due_ = absl::InfiniteFuture();
+  // A device's fault will also stop the next step or plan, which report it.
+  const Usage usage = holdings_->TakeUsage().value_or(Usage());
+  const ProcessMemory memory = OwnMemory();
+  cluster::WorkerMessage message;
+  cluster::UsageReport& report = *message.mutable_usage();
+  report.set_epoch(plan_.epoch());
+  report.set_layer_seconds(usage.layer_seconds);
+  report.set_expert_seconds(usage.expert_seconds);
+  report.set_disk_seconds(usage.disk_seconds);
+  report.set_output_seconds(usage.output_seconds);
+  report.set_cache_hits(usage.cache_hits);
+  report.set_cache_misses(usage.cache_misses);
+  report.set_resident_bytes(memory.resident);
+  report.set_peak_bytes(memory.peak);
+  for (const auto& [layer, counts] : usage.expert_counts) {
+    if (std::all_of(counts.begin(), counts.end(), [](uint64_t count) { return count == 0; }))
+      continue;
+    cluster::UsageReport::LayerCounts& counted = *report.add_expert_counts();
+    counted.set_layer(layer);
+    counted.mutable_counts()->Add(counts.begin(), counts.end());
+  }
+  options_.send(std::move(message));
 }
 
 // The role ends here. The coordinator decides what comes next, and says so with a new plan.

@@ -49,6 +49,8 @@ class Engine {
   absl::StatusOr<Peer> Dial(const PlanView& view, const cluster::Assignment& to,
                             cluster::PlanProgress& progress);
   void AdoptLinks();
+  void AnswerSurvey(const cluster::Survey& survey);
+  void ReportUsage();
   void ReportFault(const absl::Status& status, bool own_fault);
 
   const Options options_;
@@ -69,6 +71,8 @@ class Engine {
   std::optional<Holdings> holdings_;
   uint64_t loaded_bytes_ = 0;
   std::unique_ptr<Role> role_;
+  std::vector<std::unique_ptr<Link>> probes_;
+  absl::Time usage_due_ = absl::InfiniteFuture();  // While there is work to report.
 };
 
 }  // namespace shoal

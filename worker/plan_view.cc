@@ -17,6 +17,7 @@ absl::Status Invalid(absl::string_view what) {
 
 absl::StatusOr<Slice> SliceOf(const cluster::Assignment& assignment, const ModelSpec& spec) {
   Slice slice{assignment.first_layer(), assignment.end_layer()};
+  slice.expert_cache_bytes = assignment.expert_cache_bytes();
   const int layers = spec.layers.size();
   if (slice.first_layer < 0 || slice.first_layer > slice.end_layer || slice.end_layer > layers) {
     return Invalid("a stage lies outside the model");

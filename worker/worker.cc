@@ -42,7 +42,13 @@ class Worker {
     join_.set_device_kind(device.info().kind);
     join_.set_kernels(device.info().kernels);
     join_.set_threads(device.info().threads);
-    join_.set_memory_bytes(options.memory_bytes);
+    join_.set_cpus(UsableCpus());
+    join_.set_memory_bytes(options.memory_bytes.value_or(AvailableMemory()));
+    join_.set_memory_is_the_hosts(!options.memory_bytes);
+    if (join_.threads() > join_.cpus()) {
+      log.Warning(join_.threads(), " threads share ", join_.cpus(),
+                  " CPUs, which is slower than --threads ", join_.cpus());
+    }
   }
 
   absl::Status Run() {
@@ -128,7 +134,7 @@ class Worker {
     writer.join();
     const grpc::Status ended = stream->Finish();
     joined = welcomed;
-    if (!refusal.empty()) return absl::FailedPreconditionError("refused: " + refusal);
+    if (!refusal.empty()) return absl::FailedPreconditionError("cannot serve: " + refusal);
     if (ended.error_code() == grpc::StatusCode::UNIMPLEMENTED) {
       return absl::FailedPreconditionError(options_.coordinator.ToString() +
                                            " is not a Shoal coordinator");

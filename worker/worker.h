@@ -2,6 +2,7 @@
 #define SHOAL_WORKER_WORKER_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -21,8 +22,9 @@ struct WorkerOptions {
   // coordinator.
   Address advertise;
   DeviceOptions device;
-  std::string device_label;  // As status shows it.
-  uint64_t memory_bytes = 0;
+  
+  std::string device_label;              // As status shows it.
+  std::optional<uint64_t> memory_bytes;  // By default, what the host has free.
   ModelOptions model;
   absl::Duration join_timeout = absl::Minutes(10);
 };

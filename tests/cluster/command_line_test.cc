@@ -44,7 +44,11 @@ TEST(CommandLine, EachMistakeGivesOneClearError) {
 
   ExpectOneError({"run", model.path(), "--stages", "5"}, "this model's 4 layers");
   ExpectOneError({"run", model.path(), "--context", "5000"}, "limit of 4096");
-  ExpectOneError({"run", model.path(), "--kv-tokens", "64"}, "at least one context of 4096");
+  ExpectOneError({"run", model.path(), "--context", "99", "--kv-tokens", "64"},
+                 "at least one context of 99");
+  ExpectOneError({"run", model.path(), "--threads", "5000"}, "not 5000");
+  ExpectOneError({"run", model.path(), "--top-p", "2"}, "top_p is 2");
+  ExpectOneError({"walk", model.path()}, "no command 'walk'");
   ExpectOneError({"run", model.path(), "--link", "nccl"}, "--link: 'nccl' is not auto|grpc");
   ExpectOneError({"run", model.path(), "--kernels", "mmx", "--stages", "2", "--prompt", "a"},
                  "mmx");
@@ -72,7 +76,8 @@ TEST(CommandLine, RunAndGenerateGiveTheSameText) {
   const Words request = {"--seed", "5", "--max-tokens", "20", "--ignore-eos", "--top-k", "40"};
   Program run(Shoal({"run", model.path(), "--expert-shards", "2", "--prompt", "héllo"}) + request);
   ASSERT_EQ(run.ExitCode(), 0) << run.log();
-  EXPECT_THAT(run.log(), ContainsRegex("cpu0 +serving +cpu .* 0-3 +32 .* cpu1 \\(shm\\)"));
+  EXPECT_THAT(run.log(), ContainsRegex("cpu0 +serving +cpu .* 0-3 +32 .* "));
+  EXPECT_THAT(run.log(), HasSubstr("cpu1 (shm"));
   EXPECT_THAT(run.log(), ContainsRegex("20 tokens at [0-9.]+ tokens/s; cut off by --max-tokens"));
 
   TestCluster cluster({"serve", model.path()});

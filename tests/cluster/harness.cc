@@ -15,7 +15,7 @@
 namespace shoal {
 namespace {
 
-constexpr absl::Duration kPatience = absl::Minutes(5);
+constexpr absl::Duration kPatience = absl::Minutes(2);
 
 std::optional<std::string> FirstGroup(const std::string& text, const std::string& pattern) {
   regex_t regex;
@@ -57,7 +57,10 @@ Program::Program(const Words& command, const std::string& input) {
   const UniqueFd in(open(dir_.Write("in", input).c_str(), O_RDONLY | O_CLOEXEC));
   const UniqueFd out(open(dir_.Write("out", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   const UniqueFd log(open(dir_.Write("log", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  process_.emplace(ChildProcess::Start(command, {in.get(), out.get(), log.get()}).value());
+  // Nothing that one program keeps may reach another, or the user's own folders.
+  const Words isolated = {"/usr/bin/env", "XDG_STATE_HOME=" + dir_.Path("state")};
+  process_.emplace(
+      ChildProcess::Start(isolated + command, {in.get(), out.get(), log.get()}).value());
 }
 
 int Program::ExitCode() { return process_->Wait(kPatience).value_or(-1); }
@@ -122,6 +125,20 @@ std::string BitsOf(const absl::StatusOr<v1::GenerateResponse>& reply) {
   bits.set_request_id(bits.summary().system_fingerprint());
   bits.clear_summary();
   return bits.SerializeAsString();
+}
+
+std::string BitsDespite(const TestCluster& cluster, const std::function<void()>& meddle) {
+  const uint64_t epoch = cluster.status().epoch();
+  bool first = true;
+  std::string bits = BitsOf(cluster.client().Generate(LongRequest(), [&](const auto&) {
+    if (std::exchange(first, false)) meddle();
+    return true;
+  }));
+  const std::string log = cluster.log();
+  EXPECT_LT(log.find(absl::StrCat("[coordinator] plan ", epoch + 1, ":")),
+            log.rfind(" ended after "))
+      << log;
+  return bits;
 }
 
 std::string FreeAddress() {

@@ -80,6 +80,13 @@ v1::GenerateRequest RandomRequest(uint64_t seed, int prompt_tokens, int max_toke
 // Every token, logprob and logit of a reply, byte for byte.
 std::string BitsOf(const absl::StatusOr<v1::GenerateResponse>& reply);
 
+// Takes about a second on a TestModel.
+inline v1::GenerateRequest LongRequest() { return RandomRequest(1, 50, 2500); }
+
+// Runs LongRequest() and calls `meddle` at its first tokens, which must cause a new plan before the
+// reply ends.
+std::string BitsDespite(const TestCluster& cluster, const std::function<void()>& meddle);
+
 // A loopback address on which nothing listens.
 std::string FreeAddress();
 

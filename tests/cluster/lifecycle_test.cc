@@ -3,6 +3,7 @@
 #include <csignal>
 #include <deque>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "common/file.h"
@@ -40,15 +41,6 @@ v1::WorkerStatus Named(const v1::ClusterStatus& status, const std::string& name)
   return {};
 }
 
-// Runs a long request, and calls `meddle` at its first tokens.
-std::string BitsDespite(const Client& client, const std::function<void()>& meddle) {
-  bool first = true;
-  return BitsOf(client.Generate(RandomRequest(1, 50, 1500), [&](const v1::GenerateResponse&) {
-    if (std::exchange(first, false)) meddle();
-    return true;
-  }));
-}
-
 TEST(Lifecycle, StoppingServeLeavesNoOrphan) {
   const TestModel model;
   for (const int signal : {SIGKILL, SIGTERM, SIGINT}) {
@@ -67,6 +59,17 @@ TEST(Lifecycle, StoppingServeLeavesNoOrphan) {
       EXPECT_TRUE(Eventually([&] { return !IsRunning(worker.pid()); })) << worker.name();
     }
   }
+}
+
+TEST(Lifecycle, ServeExitsOnceItsWorkersCannotServe) {
+  const TestModel model;
+  TestCluster cluster({"serve", model.path()});
+  cluster.AwaitLog("Ready");
+  const auto pid = static_cast<pid_t>(Named(cluster.status(), "cpu0").pid());
+  ASSERT_GT(pid, 0);
+  kill(pid, SIGKILL);
+  EXPECT_EQ(cluster.ExitCode(), 1);
+  EXPECT_THAT(cluster.log(), HasSubstr("shoal: worker cpu0 was killed"));
 }
 
 TEST(Lifecycle, AnIdleClusterSleeps) {
@@ -96,7 +99,7 @@ TEST(Lifecycle, WorkersWaitForTheCoordinatorAndKeepTheirWeightsWhenItRestarts) {
   b.AwaitLog("waiting for the coordinator");
   std::string expected;
   for (const bool restarted : {false, true}) {
-    TestCluster cluster({"coordinator", model.path(), "--min-workers", "2", "--grpc", address});
+    TestCluster cluster({"coordinator", model.path(), "--stages", "2", "--grpc", address});
     const std::string bits = BitsOf(cluster.client().Generate(RandomRequest(1, 20, 5)));
     if (!restarted) expected = bits;
     EXPECT_TRUE(bits == expected);
@@ -113,22 +116,20 @@ TEST(Lifecycle, AStreamOutlivesDeadAndFrozenWorkers) {
   std::deque<Program> workers;
   for (const char* name : {"a", "b", "c", "d"})
     workers.emplace_back(Worker(cluster.address(), name));
-  const std::string expected = BitsDespite(cluster.client(), [] {});
+  const std::string expected = BitsOf(cluster.client().Generate(LongRequest()));
   const Program spare(Worker(cluster.address(), "spare"));
   ASSERT_TRUE(Eventually([&] { return Named(cluster.status(), "spare").state() == "spare"; }));
 
-  EXPECT_TRUE(BitsDespite(cluster.client(), [&] { workers[1].process().Signal(SIGKILL); }) ==
-              expected);
+  EXPECT_TRUE(BitsDespite(cluster, [&] { workers[1].process().Signal(SIGKILL); }) == expected);
   const v1::ClusterStatus status = cluster.status();
   EXPECT_EQ(Named(status, "b").state(), "lost");
   EXPECT_GT(Named(status, "spare").loaded_bytes(), 0);
   for (const char* name : {"a", "c", "d"}) EXPECT_EQ(Named(status, name).loaded_bytes(), 0) << name;
 
-  EXPECT_TRUE(BitsDespite(cluster.client(), [&] { workers[2].process().Signal(SIGSTOP); }) ==
-              expected);
+  EXPECT_TRUE(BitsDespite(cluster, [&] { workers[2].process().Signal(SIGSTOP); }) == expected);
   EXPECT_EQ(Named(cluster.status(), "c").state(), "lost");
-  EXPECT_TRUE(BitsDespite(cluster.client(), [&] { workers[2].process().Signal(SIGCONT); }) ==
-              expected);
+  workers[2].process().Signal(SIGCONT);
+  EXPECT_TRUE(BitsOf(cluster.client().Generate(LongRequest())) == expected);
   EXPECT_TRUE(Eventually([&] { return Named(cluster.status(), "c").state() == "serving"; }));
 }
 
@@ -148,8 +149,8 @@ TEST(Lifecycle, SaysWhatIsWrongWithAWorker) {
   EXPECT_THAT(wrong.log(), HasSubstr("differs from the coordinator's " + model.path()));
 
   const Program small(Worker(cluster.address(), "small", {"--memory", "1MiB"}));
-  EXPECT_TRUE(Eventually(
-      [&] { return cluster.status().detail().starts_with("the model does not fit: small"); }));
+  EXPECT_TRUE(
+      Eventually([&] { return absl::StrContains(cluster.status().detail(), "does not fit"); }));
 
   Program alone(Worker(FreeAddress(), "alone", {"--join-timeout", "1"}));
   EXPECT_EQ(alone.ExitCode(), 1);

@@ -62,5 +62,4 @@ assert [link["kind"] for w in workers for link in w["links"]] == ["grpc"] * 2, w
 }
 
 check "2 3 4" coordinator --expert-shards 3
-check "2 3 4" coordinator --min-workers 3
-check "2 3" serve --min-workers 3
+check "2 3 4" coordinator --stages 3

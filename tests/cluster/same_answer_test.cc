@@ -132,8 +132,8 @@ TEST(SameAnswer, WithMessagesFarAboveGrpcsDefaultLimit) {
   const TestModel model({.layers = 2, .context = 128});
   std::vector<v1::GenerateRequest> requests(200);
   for (int i = 0; i < 200; ++i) requests[i] = RandomRequest(i, 127, 1);
-  const Words common = {"coordinator", model.path(),    "--kv-tokens",
-                        "32768",       "--step-tokens", "16384"};
+  const Words common = {"coordinator", model.path(), "--context",     "128",
+                        "--kv-tokens", "32768",      "--step-tokens", "16384"};
   std::vector<std::string> expected;
   for (const int workers : {1, 4}) {
     TestCluster cluster(workers == 1 ? common : common + Split("2", "2") + Words{"--link", "grpc"});

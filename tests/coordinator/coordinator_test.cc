@@ -1,6 +1,8 @@
 #include "coordinator/coordinator.h"
 
+#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "common/file.h"
 #include "tests/coordinator/recorder.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/synthetic_model.h"
@@ -14,6 +16,7 @@ using testing::HasSubstr;
 struct FakeWorker final : WorkerLine {
   void Send(cluster::CoordinatorMessage message) override {
     if (message.has_plan()) plan = message.plan();
+    if (message.has_survey()) surveyed = true;
     if (message.has_step()) steps.push_back(message.step());
     if (message.has_cancel()) cancel = message.cancel();
     if (message.has_refusal()) refusal = message.refusal();
@@ -24,6 +27,7 @@ struct FakeWorker final : WorkerLine {
   std::vector<cluster::Step> steps;
   cluster::Cancel cancel;
   std::string refusal;
+  bool surveyed = false;
   bool hung_up = false;
 };
 
@@ -31,19 +35,30 @@ class CoordinatorTest : public testing::Test {
  protected:
   void SetUp() override {
     ASSERT_OK(WriteSyntheticModel({}, dir_.Path("model.gguf")));
-    ASSERT_OK_AND_ASSIGN(model_, ServedModel::Open({.model_path = dir_.Path("model.gguf"),
-                                                    .split = Split{.stages = 2}}));
+    ASSERT_OK_AND_ASSIGN(
+        model_, ServedModel::Open({.model_path = dir_.Path("model.gguf"),
+                                   .plan = {.context = 256, .split = Split{.stages = 2}}}));
     coordinator_.emplace(*model_, log_, [](bool) {});
   }
 
-  void Join(FakeWorker& worker, const std::string& name, int protocol = cluster::PROTOCOL_VERSION) {
+  void Join(FakeWorker& worker, const std::string& name, uint64_t memory = 1 << 30,
+            int protocol = cluster::PROTOCOL_VERSION) {
     cluster::Join join;
     join.set_protocol(protocol);
     join.set_name(name);
     join.set_incarnation(++incarnations_);
     join.set_threads(1);
-    join.set_memory_bytes(1 << 30);
+    join.set_cpus(8);
+    join.set_device("cpu");
+    join.set_memory_bytes(memory);
     coordinator_->Join(join, worker);
+    cluster::WorkerMessage answer;
+    answer.mutable_survey()->set_bytes_per_second(1e10);
+    for (int round = 0; round < 3; ++round) {
+      for (FakeWorker* asked : {&a_, &b_, &c_, &d_}) {
+        if (std::exchange(asked->surveyed, false)) coordinator_->Hear(*asked, answer);
+      }
+    }
   }
 
   void FinishLoading(std::initializer_list<FakeWorker*> workers) {
@@ -74,6 +89,15 @@ class CoordinatorTest : public testing::Test {
     coordinator_->Hear(last_stage, message);
   }
 
+  void BreakLinkFrom(FakeWorker& worker) {
+    cluster::WorkerMessage message;
+    message.mutable_link_fault()->set_epoch(worker.plan.epoch());
+    message.mutable_link_fault()->set_cause("no route to b");
+    coordinator_->Hear(worker, message);
+    coordinator_->Tick(absl::Now() + absl::Seconds(2));
+    EXPECT_GT(worker.plan.epoch(), message.link_fault().epoch());
+  }
+
   TempDir dir_;
   Logger log_{"test", LogLevel::kError};
   std::optional<ServedModel> model_;
@@ -81,6 +105,7 @@ class CoordinatorTest : public testing::Test {
   FakeWorker a_;
   FakeWorker b_;
   FakeWorker c_;
+  FakeWorker d_;
   uint64_t incarnations_ = 0;
   std::shared_ptr<Recorder> recorder_ = std::make_shared<Recorder>();
 };
@@ -91,8 +116,8 @@ TEST_F(CoordinatorTest, ASpareTakesTheLostSliceAndAStaleResultIsDropped) {
   const cluster::Plan before = b_.plan;
   coordinator_->Leave(a_);
   EXPECT_GT(b_.plan.epoch(), before.epoch());
-  EXPECT_EQ(b_.plan.workers(0).name(), "c");
-  EXPECT_EQ(b_.plan.workers(1).SerializeAsString(), before.workers(1).SerializeAsString());
+  EXPECT_EQ(b_.plan.workers(1).name(), "c");
+  EXPECT_EQ(b_.plan.workers(0).SerializeAsString(), before.workers(1).SerializeAsString());
 
   FinishLoading({&b_, &c_});
   Answer(a_.steps.at(0), b_);
@@ -126,21 +151,79 @@ TEST_F(CoordinatorTest, ALinkThatKeepsFailingEndsRequestsWithItsCause) {
   ServeARequest();
   for (int fault = 0; fault < 3; ++fault) {
     ASSERT_FALSE(recorder_->outcome);
-    cluster::WorkerMessage message;
-    message.mutable_link_fault()->set_epoch(a_.plan.epoch());
-    message.mutable_link_fault()->set_cause("no route to b");
-    coordinator_->Hear(a_, message);
-    coordinator_->Tick(absl::Now() + absl::Seconds(2));
-    EXPECT_GT(a_.plan.epoch(), message.link_fault().epoch());
+    BreakLinkFrom(a_);
   }
   ASSERT_TRUE(recorder_->outcome);
   EXPECT_THAT(recorder_->outcome->status, FailsWith("a: no route to b"));
 }
 
+TEST_F(CoordinatorTest, AWorkerThatIsTooSmallOrUnreachableTakesNothingDown) {
+  ServeARequest();
+  coordinator_->Leave(b_);
+  FinishLoading({&a_});
+  const uint64_t alone = a_.plan.epoch();
+  Join(c_, "tiny", 1 << 10);
+  EXPECT_EQ(a_.plan.epoch(), alone);
+  EXPECT_TRUE(coordinator_->Status().ready());
+
+  Join(d_, "unreachable");
+  ASSERT_EQ(a_.plan.workers_size(), 2);
+  for (int fault = 0; fault < 3; ++fault) BreakLinkFrom(a_);
+  EXPECT_THAT(d_.refusal, HasSubstr("no route"));
+  FinishLoading({&a_});
+  EXPECT_TRUE(coordinator_->Status().ready());
+  EXPECT_FALSE(recorder_->outcome);
+}
+
+TEST_F(CoordinatorTest, KeepsKvThroughAPlanThatLeavesTheStagesAlone) {
+  ServeARequest();
+  Answer(a_.steps.at(0), b_);
+  BreakLinkFrom(a_);
+  FinishLoading({&a_, &b_});
+  EXPECT_EQ(a_.steps.back().epoch(), a_.plan.epoch());
+  EXPECT_EQ(a_.steps.back().sequences(0).first_position(), 3);
+}
+
+TEST_F(CoordinatorTest, SaysWhereTheTimeGoes) {
+  ServeARequest();
+  cluster::WorkerMessage message;
+  message.mutable_usage()->set_epoch(b_.plan.epoch());
+  message.mutable_usage()->set_layer_seconds(10);
+  message.mutable_usage()->set_expert_seconds(20);
+  coordinator_->Hear(b_, message);
+  Answer(a_.steps.at(0), b_);
+  EXPECT_EQ(coordinator_->Status().bottleneck(),
+            "100% of each token is spent on b reading experts");
+}
+
+TEST_F(CoordinatorTest, ExpertCountsAddUpAcrossRunsAndADamagedFileIsLeftAlone) {
+  std::vector<uint64_t> counts(16, 1);
+  for (int run = 0; run < 2; ++run) {
+    ExpertCountStore first(model_->spec, dir_.path(), log_);
+    ExpertCountStore second(model_->spec, dir_.path(), log_);
+    first.Add(2, counts);
+    second.Add(2, counts);
+    second.Add(9, counts);
+  }
+  EXPECT_EQ(ExpertCountStore(model_->spec, dir_.path(), log_).counts(),
+            (ExpertCounts{{2, std::vector<uint64_t>(16, 4)}}));
+
+  const std::string name = absl::StrFormat("expert-counts/%016x.json", model_->spec.header_digest);
+  for (const char* damaged :
+       {"{", R"({"format": 2, "layers": {}})", R"({"format": 1, "layers": {"2": [-1]}})"}) {
+    dir_.Write(name, damaged);
+    ExpertCountStore store(model_->spec, dir_.path(), log_);
+    EXPECT_TRUE(store.counts().empty());
+    store.Add(2, counts);
+    store.Save();
+    EXPECT_EQ(*ReadFile(dir_.Path(name)), damaged);
+  }
+}
+
 TEST_F(CoordinatorTest, RefusesAnotherProtocolAndATakenName) {
   Join(a_, "a");
   Join(b_, "a");
-  Join(c_, "c", 99);
+  Join(c_, "c", 1 << 30, 99);
   EXPECT_THAT(b_.refusal, HasSubstr("already a member"));
   EXPECT_THAT(c_.refusal, HasSubstr("protocol 99 and the coordinator 1"));
   EXPECT_THAT(coordinator_->Status().detail(), HasSubstr("1 of 2"));

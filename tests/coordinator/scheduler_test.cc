@@ -109,6 +109,12 @@ TEST(Scheduler, AnyMixOfArrivalsCancelsAndRestartsGivesEachRequestItsOwnTokens) 
         pipeline = FakePipeline(limits.kv_pages);
         in_flight.clear();
       }
+      if (turn < 300 && below(100) == 0) {
+        // The steps that are dropped may or may not have written their KV.
+        for (int ran = below(in_flight.size() + 1), i = 0; i < ran; ++i) pipeline.Run(in_flight[i]);
+        scheduler.Resume(limits);
+        in_flight.clear();
+      }
       for (cluster::Step step; scheduler.NextStep(step);) {
         int rows = 0;
         for (const auto& sequence : step.sequences()) rows += sequence.tokens_size();

@@ -15,6 +15,7 @@ enum class FrameKind : uint32_t {
   kExpertCall,     // An ExpertCall, and quantized rows.
   kExpertReply,    // An ExpertCall, and rows of bf16.
   kRequestNotice,  // A SequenceStep with only its request id, for a shard's log.
+  kProbe,          // Any payload, answered with none.
 };
 
 struct Frame {
