@@ -136,6 +136,7 @@ void StatusReport::WriteTo(v1::ClusterStatus& status) const {
     DescribePart(*part, counts, worker);
     DescribeLinks(*member, members, survey, worker);
     worker.set_loaded_bytes(member->progress.loaded_bytes());
+    worker.set_read_bytes(member->progress.read_bytes());
     if (busy_seconds > 0) worker.set_time_share(std::min(1.0, SecondsOf(*member) / busy_seconds));
     worker.set_expert_cache_hits(member->usage.cache_hits());
     worker.set_expert_cache_misses(member->usage.cache_misses());

@@ -48,8 +48,10 @@ void Engine::Run() {
     AnswerProbes(probes_);
     const absl::StatusOr<bool> worked = role_ ? role_->Poll() : false;
     if (!worked.ok()) {
-      // An expert that is read on demand may turn out to differ from the coordinator's.
-      ReportFault(worked.status(), /*own_fault=*/absl::IsFailedPrecondition(worked.status()));
+      // Others are to blame for a lost connection or a bad message, but not for a device or a disk.
+      const absl::Status& fault = worked.status();
+      ReportFault(fault,
+                  /*own_fault=*/!absl::IsUnavailable(fault) && !absl::IsInvalidArgument(fault));
     } else if (*worked) {
       usage_due_ = std::min(usage_due_, absl::Now() + kUsagePeriod);
     } else {
@@ -102,6 +104,7 @@ void Engine::ApplyPlan() {
             "; read ", FormatSize(holdings_->bytes_read()));
   progress.set_epoch(plan_.epoch());
   progress.set_loaded_bytes(loaded_bytes_);
+  progress.set_read_bytes(holdings_->bytes_read());
   progress.set_ready(true);
   progress.set_weights_digest(holdings_->weights_digest());
   ReportUsage();

@@ -32,7 +32,8 @@ absl::Status Peer::Parse(const Frame& frame, FrameKind kind,
 }
 
 absl::Status Peer::Blame(const absl::Status& status) const {
-  return status.ok() ? status : WithContext(status, "link with " + name_);
+  if (status.ok()) return status;
+  return absl::UnavailableError(absl::StrCat("link with ", name_, ": ", status.message()));
 }
 
 }  // namespace shoal

@@ -12,7 +12,8 @@
 namespace shoal {
 
 // Another worker, as one plan knows it. It stamps the frames that leave, drops those that arrive
-// from another epoch or incarnation, and puts the worker's name on errors.
+// from another epoch or incarnation, and reports its errors as UNAVAILABLE, under the worker's
+// name.
 class Peer {
  public:
   struct Stamp {

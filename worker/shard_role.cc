@@ -25,7 +25,8 @@ absl::Status ShardRole::Handle(const Frame& frame, Peer& stage) {
   }
   SHOAL_RETURN_IF_ERROR(stage.Parse(frame, FrameKind::kExpertCall, call_));
   const absl::StatusOr<std::span<const std::byte>> outputs = shard_.Answer(call_, frame.payload);
-  if (!outputs.ok()) return stage.Blame(outputs.status());
+  if (absl::IsInvalidArgument(outputs.status())) return stage.Blame(outputs.status());
+  SHOAL_RETURN_IF_ERROR(outputs.status());
   call_.clear_routes();
   return stage.Send(FrameKind::kExpertReply, call_, *outputs);
 }

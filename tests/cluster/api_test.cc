@@ -71,7 +71,7 @@ TEST_F(Api, DescribesTheModelAndTheCluster) {
     EXPECT_EQ(worker.layers(), i % 2 == 0 ? 2 : 0);
     EXPECT_EQ(worker.experts(), 16);
     EXPECT_EQ(worker.kv_bytes() > 0, i % 2 == 0);
-    loaded += worker.loaded_bytes();
+    loaded += worker.read_bytes();
   }
   EXPECT_LT(loaded, std::filesystem::file_size(model_.path())) << "each reads only its slice";
 

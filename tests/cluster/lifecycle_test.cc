@@ -104,7 +104,7 @@ TEST(Lifecycle, WorkersWaitForTheCoordinatorAndKeepTheirWeightsWhenItRestarts) {
     if (!restarted) expected = bits;
     EXPECT_TRUE(bits == expected);
     EXPECT_EQ(Named(cluster.status(), "b").layers(), 2);
-    EXPECT_EQ(Named(cluster.status(), "b").loaded_bytes() == 0, restarted);
+    EXPECT_EQ(Named(cluster.status(), "b").read_bytes() == 0, restarted);
     cluster.process().Signal(SIGKILL);
   }
 }
@@ -123,8 +123,8 @@ TEST(Lifecycle, AStreamOutlivesDeadAndFrozenWorkers) {
   EXPECT_TRUE(BitsDespite(cluster, [&] { workers[1].process().Signal(SIGKILL); }) == expected);
   const v1::ClusterStatus status = cluster.status();
   EXPECT_EQ(Named(status, "b").state(), "lost");
-  EXPECT_GT(Named(status, "spare").loaded_bytes(), 0);
-  for (const char* name : {"a", "c", "d"}) EXPECT_EQ(Named(status, name).loaded_bytes(), 0) << name;
+  EXPECT_GT(Named(status, "spare").read_bytes(), 0);
+  for (const char* name : {"a", "c", "d"}) EXPECT_EQ(Named(status, name).read_bytes(), 0) << name;
 
   EXPECT_TRUE(BitsDespite(cluster, [&] { workers[2].process().Signal(SIGSTOP); }) == expected);
   EXPECT_EQ(Named(cluster.status(), "c").state(), "lost");

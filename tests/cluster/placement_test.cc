@@ -25,15 +25,16 @@ double Imbalance(const v1::ClusterStatus& status) {
   return busiest * status.workers_size() / TotalChoices(status);
 }
 
-// Its routers favour expert 1 and every third one, which an even deal gives to one of three workers.
+// Its routers favour every third expert, which a deal in turn gives to one of three workers.
 std::string WriteSkewedModel(const TempDir& dir) {
   GgufContents contents = BuildSyntheticModel({.layers = 3}).value();
   for (int layer = 0; layer < 3; ++layer) {
-    std::vector<std::byte>& router = contents.tensors.at(absl::StrCat("blk.", layer, ".ffn_gate_inp.weight")).bytes;
+    std::vector<std::byte>& router =
+        contents.tensors.at(absl::StrCat("blk.", layer, ".ffn_gate_inp.weight")).bytes;
     const std::span weights(reinterpret_cast<float*>(router.data()), router.size() / sizeof(float));
     for (size_t i = 0; i < weights.size(); ++i) {
       const size_t expert = i / 256;
-      if (expert % 3 != 0 && expert != 1) weights[i] /= 8;
+      if ((expert + layer) % 3 != 0) weights[i] /= 8;
     }
   }
   EXPECT_OK(WriteGguf(contents, dir.Path("skewed.gguf")));
@@ -60,7 +61,7 @@ TEST(Placement, RebalanceEvensOutSkewedRoutingUnderAnOpenStream) {
   std::cout << "busiest over mean: " << Imbalance(before) << ", then " << Imbalance(after) << "\n";
   EXPECT_EQ(moved.moved_layers(), 0);
   uint64_t loaded = 0;
-  for (const v1::WorkerStatus& worker : after.workers()) loaded += worker.loaded_bytes();
+  for (const v1::WorkerStatus& worker : after.workers()) loaded += worker.read_bytes();
   EXPECT_EQ(loaded, moved.moved_experts() * 3 * FileRowBytes(DType::kQ8_0, 256 * 256));
 
   Program again(Shoal({"rebalance", "--server", cluster.address()}));
