@@ -262,7 +262,7 @@ class PlanCommand final : public Command {
   absl::Status AddLocalDevices(const ModelSpec& spec, const std::optional<Split>& split) {
     const std::vector<std::string> devices = LocalDevices();
     const int count = split ? split->workers() : devices.size();
-    const uint64_t memory = AvailableMemory() / count;
+    const uint64_t memory = PlannableMemory() / count;
     rig_.cpus[0] = UsableCpus();
     const int threads = plan_.threads.value_or(std::max(1, rig_.cpus[0] / count));
     const auto device_of = [&](int i) {

@@ -1,6 +1,7 @@
 #ifndef SHOAL_COMMON_HOST_H_
 #define SHOAL_COMMON_HOST_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -12,6 +13,12 @@ int UsableCpus(const std::string& root = "");
 
 // Free memory, capped by its cgroups' limits. Page cache counts as free.
 uint64_t AvailableMemory(const std::string& root = "");
+
+// What is available, less room for the processes themselves and for the rest of the host.
+inline uint64_t PlannableMemory() {
+  const uint64_t available = AvailableMemory();
+  return available - std::min(available / 2, available / 32 + (uint64_t{192} << 20));
+}
 
 struct ProcessMemory {
   uint64_t resident;

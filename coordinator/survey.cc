@@ -86,6 +86,8 @@ void Survey::Record(Member& member, const cluster::SurveyResult& result,
     return;
   }
   member.speed = {.bytes_per_second = result.bytes_per_second(),
+                  .host_bytes_per_second =
+                      IsRate(result.host_bytes_per_second()) ? result.host_bytes_per_second() : 0,
                   .attention = IsRate(result.attention()) ? result.attention() : 0};
   for (const cluster::SurveyResult::Product& product : result.products()) {
     const std::optional<DType> type = DTypeFromId(product.type());
@@ -102,6 +104,7 @@ std::optional<LinkSpeed> Survey::LinkBetween(const Member& a, const Member& b) c
 
 Rig Survey::RigOf(std::span<const Member* const> members) const {
   Rig rig;
+  rig.nccl_between_gpus = !grpc_links_only_;
   std::map<std::string, int> hosts;
   std::map<int, std::map<std::string, int>> cpus;  // By host, then device.
   for (const Member* member : members) {

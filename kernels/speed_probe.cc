@@ -4,7 +4,9 @@
 #include <chrono>
 
 #include "absl/functional/function_ref.h"
+#include "common/host.h"
 #include "common/status_macros.h"
+#include "kernels/open_device.h"
 
 namespace shoal {
 namespace {
@@ -33,12 +35,12 @@ absl::StatusOr<Allocation> Filled(Device& device, size_t bytes) {
 }
 
 // Calls a second: the median of a few bursts, so that one interruption does not count.
-absl::StatusOr<double> RateOf(Device& device, absl::FunctionRef<void()> call) {
+absl::StatusOr<double> RateOf(Device& device, absl::FunctionRef<void()> call, size_t bursts = 7) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::microseconds kBurst(700);
-  constexpr std::chrono::milliseconds kEnough(60);
+  constexpr std::chrono::milliseconds kEnough(200);
   std::vector<double> rates;
-  for (const auto begin = Clock::now(); rates.size() < 7 && Clock::now() - begin < kEnough;) {
+  for (const auto begin = Clock::now(); rates.size() < bursts && Clock::now() - begin < kEnough;) {
     const auto start = Clock::now();
     int calls = 0;
     for (; calls == 0 || Clock::now() - start < kBurst; ++calls) {
@@ -52,7 +54,8 @@ absl::StatusOr<double> RateOf(Device& device, absl::FunctionRef<void()> call) {
 }
 
 // Multiply-adds a second, on as large a matrix as `weights` holds.
-absl::StatusOr<double> ProductRate(Device& device, DType type, DeviceBytes weights, int rows) {
+absl::StatusOr<double> ProductRate(Device& device, DType type, DeviceBytes weights, int rows,
+                                   size_t bursts = 7) {
   const int outputs = weights.size / PackedMatrixBytes(type, kRowGroup, kCols) * kRowGroup;
   SHOAL_ASSIGN_OR_RETURN(const Allocation x, Filled(device, sizeof(float) * rows * kCols));
   SHOAL_ASSIGN_OR_RETURN(const Allocation out, Filled(device, sizeof(float) * rows * outputs));
@@ -62,10 +65,22 @@ absl::StatusOr<double> ProductRate(Device& device, DType type, DeviceBytes weigh
   const Product product{{type, outputs, kCols, weights.data},
                         {},
                         View::Dense(out.bytes().as<float>().data, rows, 1, outputs)};
-  SHOAL_ASSIGN_OR_RETURN(const double calls, RateOf(device, [&] {
-                           device.MatMul(input, {&product, 1}, workspace.bytes());
-                         }));
+  SHOAL_ASSIGN_OR_RETURN(const double calls,
+                         RateOf(
+                             device,
+                             [&] {
+                               device.MatMul(input, {&product, 1}, workspace.bytes());
+                             },
+                             bursts));
   return calls * rows * outputs * kCols;
+}
+
+// Every prediction leans on this, and threads take a while to settle on their own cores.
+absl::StatusOr<double> Bandwidth(Device& device, DeviceBytes weights) {
+  constexpr DType kLeastArithmetic = DType::kBF16;
+  SHOAL_ASSIGN_OR_RETURN(const double rate,
+                         ProductRate(device, kLeastArithmetic, weights, 1, /*bursts=*/31));
+  return rate * InfoOf(kLeastArithmetic).block_bytes;
 }
 
 absl::StatusOr<double> AttentionRate(Device& device) {
@@ -105,10 +120,16 @@ absl::StatusOr<DeviceSpeed> MeasureSpeed(Device& device, const SpeedProbe& probe
       const Allocation weights,
       Filled(device, std::clamp<uint64_t>(probe.working_set_bytes, kLeastBytes, kMostBytes)));
   DeviceSpeed speed;
-  // This type costs the least arithmetic for each byte.
-  SHOAL_ASSIGN_OR_RETURN(const double streamed,
-                         ProductRate(device, DType::kBF16, weights.bytes(), 1));
-  speed.bytes_per_second = streamed * InfoOf(DType::kBF16).block_bytes;
+  SHOAL_ASSIGN_OR_RETURN(speed.bytes_per_second, Bandwidth(device, weights.bytes()));
+  if (const DeviceInfo& info = device.info(); info.kind == "cpu") {
+    speed.host_bytes_per_second = speed.bytes_per_second;
+    if (const int cpus = UsableCpus(); cpus > info.threads) {
+      SHOAL_ASSIGN_OR_RETURN(const auto host,
+                             OpenDevice({.threads = cpus, .kernels = info.kernels}));
+      SHOAL_ASSIGN_OR_RETURN(const double together, Bandwidth(*host, weights.bytes()));
+      speed.host_bytes_per_second = std::max(together, speed.bytes_per_second);
+    }
+  }
 
   const DeviceBytes cached = weights.bytes().first(
       std::min(weights.size(), kCachedBytesPerThread * device.info().threads));

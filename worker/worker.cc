@@ -43,7 +43,7 @@ class Worker {
     join_.set_kernels(device.info().kernels);
     join_.set_threads(device.info().threads);
     join_.set_cpus(UsableCpus());
-    join_.set_memory_bytes(options.memory_bytes.value_or(AvailableMemory()));
+    join_.set_memory_bytes(options.memory_bytes.value_or(PlannableMemory()));
     join_.set_memory_is_the_hosts(!options.memory_bytes);
     if (join_.threads() > join_.cpus()) {
       log.Warning(join_.threads(), " threads share ", join_.cpus(),

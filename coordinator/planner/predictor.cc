@@ -240,6 +240,11 @@ class Predictor::StepTimer {
     double wait = shared;
     double network = 0;  // Every reply from another host comes through one interface.
     double calls = 0;
+    struct {
+      int holders = 0;
+      double demand = 0;  // Over 1, they slow each other while they overlap.
+      double seconds = 0;
+    } beside_owner;
     for (const Share& share : shares) {
       const Speed& speed = predictor_.speeds_[share.device];
       const double picks = work.top_k * share.load;
@@ -266,6 +271,12 @@ class Predictor::StepTimer {
       }
       if (one_token) slowest_.Add(share, by_picks);
       const double finish = before + compute + disk;
+      if (speed.host == owners.host && speed.bandwidth_share > 0) {
+        ++beside_owner.holders;
+        beside_owner.demand += speed.bandwidth_share *
+                               std::min(1.0, touched * work.expert_bytes / speed.bytes / compute);
+        beside_owner.seconds += compute;
+      }
       host_seconds_[speed.host] += compute * speed.host_share;
       wait = std::max({wait, finish, network, host_seconds_[speed.host]});
       parts_.push_back({share.device, kExperts, compute, finish});
@@ -276,6 +287,10 @@ class Predictor::StepTimer {
     for (const Share& share : shares) host_seconds_[predictor_.speeds_[share.device].host] = 0;
     received_[owners.host] += times * network;
     if (one_token) wait = std::max(wait, slowest_.Expected(shared));
+    if (beside_owner.holders > 1 && beside_owner.demand > 1) {
+      wait += (beside_owner.demand - 1) / (beside_owner.holders - 1) *
+              std::max(0.0, beside_owner.seconds - wait);
+    }
 
     // The later that a holder finishes, the more of the wait is laid at its door.
     double total = 0;
@@ -380,6 +395,10 @@ Predictor::Predictor(const ModelSpec& spec, const Rig& rig, KvType kv_type)
     speed.row_seconds = kind.value_seconds * spec.width / std::max(1, device.threads);
     speed.sample_seconds = kind.logit_seconds * spec.vocab;
     speed.host = hosts[device.host];
+    // Each NUMA node has memory of its own.
+    if (device.device == "cpu" && device.speed.host_bytes_per_second > 0) {
+      speed.bandwidth_share = speed.bytes / device.speed.host_bytes_per_second;
+    }
     const auto cpus = rig.cpus.find(device.host);
     if (!device.is_gpu() && cpus != rig.cpus.end() && cpus->second < threads[device.host]) {
       speed.host_share = std::min(1.0, 1.0 * device.threads / std::max(1, cpus->second));

@@ -93,8 +93,9 @@ class Predictor {
     double layer_seconds = 0;
     double row_seconds = 0;
     double sample_seconds = 0;
-    int host = 0;           // Counted from zero.
-    double host_share = 0;  // Of its host's CPUs, if the host has too few for all its devices.
+    int host = 0;                // Counted from zero.
+    double bandwidth_share = 0;  // Of its host's, when it runs alone; zero if that is not known.
+    double host_share = 0;       // Of its host's CPUs, if the host has too few for all its devices.
   };
 
   struct Step {

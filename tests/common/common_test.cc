@@ -2,6 +2,7 @@
 #include <random>
 
 #include "common/file.h"
+#include "common/host.h"
 #include "common/portable_math.h"
 #include "common/size.h"
 #include "tests/support/status_matchers.h"
@@ -33,6 +34,29 @@ TEST(PortableMath, AgreesWithLibm) {
     ASSERT_NEAR(portable::SinCosOf(angle).sin, std::sin(angle), 1e-14) << angle;
     ASSERT_NEAR(portable::SinCosOf(angle).cos, std::cos(angle), 1e-14) << angle;
   }
+}
+
+TEST(Host, RespectsTheLimitsOfEveryCgroupAboveIt) {
+  const TempDir root;
+  root.Write("proc/meminfo", "MemFree: 5 kB\nMemAvailable:    8000 kB\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 8000 * 1024);
+  root.Write("proc/self/cgroup", "0::/pod/container\n");
+  root.Write("sys/fs/cgroup/pod/container/memory.max", "max\n");
+  root.Write("sys/fs/cgroup/pod/container/cpu.max", "max 100000\n");
+  root.Write("sys/fs/cgroup/pod/memory.max", "5000\n");
+  root.Write("sys/fs/cgroup/pod/memory.stat", "anon 1000\nfile 3500\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 4000) << "page cache counts as free";
+  EXPECT_EQ(UsableCpus(root.path()), UsableCpus(root.Path("absent")));
+  root.Write("sys/fs/cgroup/pod/cpu.max", "150000 100000\n");
+  EXPECT_EQ(UsableCpus(root.path()), 1);
+
+  root.Write("proc/self/cgroup", "4:memory:/job\n3:cpu,cpuacct:/job\n");
+  root.Write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "9000\n");
+  root.Write("sys/fs/cgroup/memory/job/memory.stat", "rss 1\ntotal_rss 2000\n");
+  root.Write("sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "50000\n");
+  root.Write("sys/fs/cgroup/cpu/job/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(AvailableMemory(root.path()), 7000);
+  EXPECT_EQ(UsableCpus(root.path()), 1);
 }
 
 TEST(File, ErrorsNameThePathAndTheCause) {
