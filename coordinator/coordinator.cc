@@ -133,7 +133,7 @@ void Coordinator::Repair() {
 absl::StatusOr<Moves> Coordinator::Improve(ExpertCounts counts) {
   SHOAL_ASSIGN_OR_RETURN(Deployment next, MakeDeployer().Plan(std::move(counts)));
   const Moves moves = MovesBetween(*deployment_, next);
-  if (moves.layers + moves.experts > 0) Apply(std::move(next));
+  if (moves.layers + moves.experts > 0 || next.shape != deployment_->shape) Apply(std::move(next));
   return moves;
 }
 
@@ -157,12 +157,9 @@ Deployer Coordinator::MakeDeployer() const {
 
 void Coordinator::Apply(absl::StatusOr<Deployment> next) {
   if (!next.ok()) return Fail(next.status());
-  const Scheduler::Limits limits{next->shape.kv_pages, next->shape.step_rows,
-                                 next->steps_in_flight};
-  if (deployment_ && next->KeepsKvOf(*deployment_)) {
-    scheduler_.Resume(limits);
-  } else {
-    scheduler_.Restart(limits);
+  if (deployment_ && next->shape.kv_pages < deployment_->shape.kv_pages) {
+    log_.Warning("the KV pool shrinks to ", next->shape.kv_pages * kPageTokens,
+                 " tokens until there is room again");
   }
   if (!deployment_) {
     for (const std::string& note : next->notes) log_.Info(note);
@@ -173,7 +170,7 @@ void Coordinator::Apply(absl::StatusOr<Deployment> next) {
     epoch_ = std::max(epoch_, member.join.last_epoch());
   log_.Info("plan ", ++epoch_, ": ", deployment_->parts.size(), " of ", roster_.members().size(),
             " workers, a context of ", deployment_->shape.context, " and KV for ",
-            limits.kv_pages * kPageTokens, " tokens");
+            deployment_->shape.kv_pages * kPageTokens, " tokens");
   Enter(Phase::kLoading, "");
   ledger_ = {};
   cluster::CoordinatorMessage message;
@@ -181,6 +178,7 @@ void Coordinator::Apply(absl::StatusOr<Deployment> next) {
   for (Member& member : roster_.members()) {
     member.progress.Clear();
     member.usage.Clear();
+    member.planned_bytes = InPlan(member) ? deployment_->PartOf(member)->footprint.total() : 0;
     if (InPlan(member) && deployment_->PartOf(member)->slice.embeds()) first_stage_ = member.line;
     member.line->Send(message);
   }
@@ -194,6 +192,7 @@ void Coordinator::Recover(const std::string& cause) {
   for (const Member& member : roster_.members()) {
     if (fingerprint_.empty() || !InPlan(member) || member.has_served) continue;
     faults_in_a_row_ = 0;
+    roster_.Distrust(member);
     Refuse(*member.line, cause);
     return Lose(member, cause);
   }
@@ -230,6 +229,7 @@ void Coordinator::OnWorkerFault(Member& member, const std::string& cause) {
         absl::FailedPreconditionError(absl::StrCat("worker ", member.join.name(), ": ", cause));
     return Enter(Phase::kStopped, std::string(failure_.message()));
   }
+  roster_.Distrust(member);
   Refuse(*member.line, cause);
   Lose(member, cause);
 }
@@ -247,14 +247,29 @@ void Coordinator::OnProgress(Member& member, const cluster::PlanProgress& progre
   last_progress_ = absl::Now();
   if (phase_ != Phase::kLoading || !StillLoading().empty()) return;
   const std::string fingerprint = FingerprintOf(model_, *deployment_, roster_.members());
-  if (!fingerprint_.empty() && fingerprint != fingerprint_) {
+  const bool fingerprint_unchanged = fingerprint == fingerprint_;
+  if (!fingerprint_.empty() && !fingerprint_unchanged) {
     log_.Warning("the weights or the devices changed: ", fingerprint_, " is now ", fingerprint);
     scheduler_.EndIf(AllRequests, absl::UnavailableError("the model's fingerprint changed"));
-    scheduler_.Restart(scheduler_.limits());
   }
   fingerprint_ = fingerprint;
   failure_ = absl::OkStatus();
-  for (Member& other : roster_.members()) other.has_served |= InPlan(other);
+  // Only the workers know whether their KV survived: one that reopens its model starts afresh.
+  bool kv_kept = fingerprint_unchanged;
+  for (Member& other : roster_.members()) {
+    if (!InPlan(other)) continue;
+    other.has_served = true;
+    if (!deployment_->PartOf(other)->slice.has_stage()) continue;
+    const uint64_t generation = other.progress.kv_generation();
+    kv_kept &= std::exchange(other.kv_generation, generation) == generation;
+  }
+  const RunShape& shape = deployment_->shape;
+  const Scheduler::Limits limits{shape.kv_pages, shape.step_rows, deployment_->steps_in_flight};
+  if (kv_kept) {
+    scheduler_.Resume(limits);
+  } else {
+    scheduler_.Restart(limits);
+  }
   log_.Info("serving ", model_.spec.name, " as ", fingerprint_);
   Enter(Phase::kServing, "");
   ReviewMembers();

@@ -13,14 +13,18 @@ namespace {
 
 bool IsEmpty(const Slice& slice) { return !slice.has_stage() && slice.experts.empty(); }
 
+void Pin(const RunShape& shape, PlanRequest& request) {
+  request.context = shape.context;
+  request.kv_tokens = shape.kv_pages * kPageTokens;
+  request.step_rows = shape.step_rows;
+}
+
 PlanRequest RequestOf(const Deployer& deployer, ExpertCounts counts) {
   PlanRequest request = deployer.model.options.plan;
   request.counts = std::move(counts);
   const Deployment* current = deployer.current;
   if (current == nullptr) return request;
-  request.context = current->shape.context;
-  request.kv_tokens = current->shape.kv_pages * kPageTokens;
-  request.step_rows = current->shape.step_rows;
+  Pin(current->shape, request);
   if (request.split && request.split->workers() > deployer.members.size()) request.split.reset();
   for (const Member* member : deployer.members) {
     const Deployment::Part* part = current->PartOf(*member);
@@ -32,12 +36,14 @@ PlanRequest RequestOf(const Deployer& deployer, ExpertCounts counts) {
 absl::StatusOr<Deployment> Tie(absl::StatusOr<Placement> placement, const Deployer& deployer,
                                const PlanRequest& request) {
   SHOAL_RETURN_IF_ERROR(placement.status());
-  Deployment deployment{placement->shape,
-                        {},
-                        placement->steps_in_flight,
-                        placement->prediction,
-                        deployer.current != nullptr ? deployer.current->notes : placement->notes,
-                        request.counts};
+  Deployment deployment{
+      placement->shape,
+      {},
+      placement->steps_in_flight,
+      placement->prediction,
+      placement->notes,
+      request.counts,
+      deployer.current != nullptr ? deployer.current->first_shape : placement->shape};
   for (size_t i = 0; i < deployer.members.size(); ++i) {
     if (IsEmpty(placement->slices[i])) continue;
     deployment.parts[deployer.members[i]->join.incarnation()] = {std::move(placement->slices[i]),
@@ -91,13 +97,16 @@ const Deployment::Part* Deployment::PartOf(const Member& member) const {
   return found == parts.end() ? nullptr : &found->second;
 }
 
-bool Deployment::KeepsKvOf(const Deployment& before) const {
-  return shape.kv_pages == before.shape.kv_pages && MovesBetween(before, *this).layers == 0;
-}
-
 absl::StatusOr<Deployment> Deployer::Plan(ExpertCounts counts) const {
   const PlanRequest request = RequestOf(*this, std::move(counts));
-  return Tie(MakePlan(model.spec, survey.RigOf(members), request), *this, request);
+  const Rig rig = survey.RigOf(members);
+  if (current != nullptr && current->shape != current->first_shape) {
+    PlanRequest restored = request;
+    Pin(current->first_shape, restored);
+    absl::StatusOr<Placement> placement = MakePlan(model.spec, rig, restored);
+    if (placement.ok()) return Tie(std::move(placement), *this, request);
+  }
+  return Tie(MakePlan(model.spec, rig, request), *this, request);
 }
 
 absl::StatusOr<Deployment> Deployer::Repair() const {

@@ -21,15 +21,14 @@ struct Deployment {
 
   // Null for a spare.
   const Part* PartOf(const Member& member) const;
-  // Whether every stage is where it was, so that its KV is too.
-  bool KeepsKvOf(const Deployment& before) const;
 
   RunShape shape;
   std::map<uint64_t, Part> parts;  // By incarnation.
   int steps_in_flight = 1;
   Prediction prediction;
   std::vector<std::string> notes;
-  ExpertCounts counts;  // What it was planned from.
+  ExpertCounts counts;   // What it was planned from.
+  RunShape first_shape;  // To return to, if a repair has had to shrink the pool or the step.
 };
 
 // What a new deployment is made from.

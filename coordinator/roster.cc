@@ -34,7 +34,16 @@ absl::Status Roster::Add(const cluster::Join& join, WorkerLine& line, absl::Time
   }
   std::erase_if(lost_, [&](const cluster::Join& lost) { return lost.name() == join.name(); });
   members_.push_back({join, &line, now});
+  members_.back().considered =
+      std::any_of(distrusted_.begin(), distrusted_.end(), [&](const cluster::Join& failed) {
+        return failed.name() == join.name() || failed.host() == join.host();
+      });
   return absl::OkStatus();
+}
+
+void Roster::Distrust(const Member& member) {
+  distrusted_.push_back(member.join);
+  if (distrusted_.size() > kLostShown) distrusted_.pop_front();
 }
 
 void Roster::Remove(const Member& member) {

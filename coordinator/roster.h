@@ -29,6 +29,8 @@ struct Member {
   std::optional<DeviceSpeed> speed;          // No plan uses it before this is known.
   bool considered = false;                   // The planner has had its say on this worker.
   bool has_served = false;
+  uint64_t kv_generation = 0;  // When it last served.
+  uint64_t planned_bytes = 0;
   // Under the current plan.
   cluster::PlanProgress progress;
   cluster::UsageReport usage;  // Summed, without the expert counts.
@@ -39,6 +41,9 @@ class Roster {
  public:
   absl::Status Add(const cluster::Join& join, WorkerLine& line, absl::Time now);
   void Remove(const Member& member);
+  // A worker that joins later under its name, or from its host, does not itself cause a new plan.
+  // One that is restarted in a loop would otherwise interrupt the cluster each time.
+  void Distrust(const Member& member);
 
   // Null if there is no such member.
   Member* Find(const WorkerLine& line);
@@ -58,6 +63,7 @@ class Roster {
 
   std::vector<Member> members_;
   std::deque<cluster::Join> lost_;
+  std::deque<cluster::Join> distrusted_;
 };
 
 }  // namespace shoal

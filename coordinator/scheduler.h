@@ -45,7 +45,7 @@ class Scheduler {
   int running() const { return running_.size(); }
   int waiting() const { return waiting_.size(); }
   int steps_in_flight() const { return in_flight_.size(); }
-  const Limits& limits() const { return limits_; }
+
   const PagePool& pool() const { return pool_; }
 
  private:

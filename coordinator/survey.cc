@@ -136,10 +136,20 @@ Rig Survey::RigOf(std::span<const Member* const> members) const {
 
 uint64_t MemoryOf(const Member& member, std::span<const Member* const> members) {
   if (!member.join.memory_is_the_hosts()) return member.join.memory_bytes();
-  const int sharing = std::count_if(members.begin(), members.end(), [&](const Member* other) {
-    return other->join.memory_is_the_hosts() && other->join.host() == member.join.host();
-  });
-  return member.join.memory_bytes() / std::max(1, sharing);
+  // A worker that started later saw less free, by what the others had loaded.
+  uint64_t free = 0;
+  uint64_t taken = 0;
+  int sharing = 0;
+  for (const Member* other : members) {
+    if (other->join.host() != member.join.host() || other->join.device().starts_with("cuda"))
+      continue;
+    if (other->join.memory_is_the_hosts()) {
+      free = std::max(free, other->join.memory_bytes());
+      ++sharing;
+    }
+    taken += other->planned_bytes;
+  }
+  return member.planned_bytes + (free - std::min(free, taken)) / std::max(1, sharing);
 }
 
 }  // namespace shoal

@@ -38,7 +38,8 @@ class Survey {
   std::map<Hosts, LinkSpeed> links_;
 };
 
-// What a plan may use of a member's memory. Workers that report their host's share it.
+// What a plan may use of a member's memory. Workers that report their host's keep what they have,
+// and share the rest.
 uint64_t MemoryOf(const Member& member, std::span<const Member* const> members);
 
 }  // namespace shoal

@@ -105,6 +105,7 @@ void Engine::ApplyPlan() {
   progress.set_epoch(plan_.epoch());
   progress.set_loaded_bytes(loaded_bytes_);
   progress.set_read_bytes(holdings_->bytes_read());
+  progress.set_kv_generation(holdings_->kv_generation());
   progress.set_ready(true);
   progress.set_weights_digest(holdings_->weights_digest());
   ReportUsage();

@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "common/random.h"
 #include "common/size.h"
 #include "common/status_macros.h"
 
@@ -55,6 +56,7 @@ absl::Status Holdings::Load(TensorReader& reader) {
       SHOAL_ASSIGN_OR_RETURN(layers_[index], LoadLayer(spec_.layers[index], device_, reader));
     }
     if (!kv_.contains(index)) {
+      kv_generation_ = RandomId();
       SHOAL_ASSIGN_OR_RETURN(kv_[index], device_.Allocate(KvBytes(spec_.layers[index], shape_)));
     }
   }

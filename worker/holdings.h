@@ -57,6 +57,8 @@ class Holdings {
   Footprint allocated() const;
   // What the last Apply read from the source.
   uint64_t bytes_read() const { return bytes_read_; }
+  // Changes whenever any KV is allocated, and so holds nothing.
+  uint64_t kv_generation() const { return kv_generation_; }
 
  private:
   struct Tensor {
@@ -98,6 +100,7 @@ class Holdings {
   std::map<int, DeviceSpan<uint64_t>> expert_counts_;  // In the scratch.
   Usage usage_;                                        // What the host counts.
   uint64_t bytes_read_ = 0;
+  uint64_t kv_generation_ = 0;
 };
 
 }  // namespace shoal

@@ -22,7 +22,7 @@ struct WorkerOptions {
   // coordinator.
   Address advertise;
   DeviceOptions device;
-  
+
   std::string device_label;              // As status shows it.
   std::optional<uint64_t> memory_bytes;  // By default, what the host has free.
   ModelOptions model;

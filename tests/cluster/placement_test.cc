@@ -1,4 +1,5 @@
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 #include <span>
 
@@ -74,6 +75,54 @@ TEST(Placement, RebalanceEvensOutSkewedRoutingUnderAnOpenStream) {
   ASSERT_TRUE(restarted.AwaitReady());
   EXPECT_GE(TotalChoices(restarted.status()), choices);
   EXPECT_LT(Imbalance(restarted.status()), 1.1);
+}
+
+TEST(Placement, KvIsNotTrustedOnceAWorkerHasReopenedItsModel) {
+  const TestModel model;
+  TestCluster cluster({"coordinator", model.path(), "--expert-shards", "2"});
+  const auto worker = [&](const char* name) {
+    return Shoal({"worker", "--join", cluster.address(), "--name", name});
+  };
+  const Program stage(worker("a"));
+  Program shard(worker("b"));
+  const v1::GenerateRequest request = RandomRequest(1, 130, 5);
+  const std::string expected = BitsOf(cluster.client().Generate(request));
+  const Program spare(worker("c"));
+  ASSERT_TRUE(Eventually([&] {
+    return cluster.status().workers_size() == 3 &&
+           cluster.status().workers(2).bytes_per_second() > 0;
+  }));
+  const v1::WorkerStatus serving = cluster.status().workers(0);
+  EXPECT_GE(serving.memory_bytes(), serving.total_bytes());
+
+  std::filesystem::last_write_time(model.path(), std::filesystem::file_time_type::clock::now());
+  shard.process().Signal(SIGKILL);
+  ASSERT_TRUE(Eventually([&] { return cluster.status().epoch() > 1 && cluster.status().ready(); }));
+  EXPECT_TRUE(BitsOf(cluster.client().Generate(request)) == expected);
+}
+
+TEST(Placement, ThePoolShrinksForAFailoverAndReturnsWithALateJoiner) {
+  const TestModel model;
+  TestCluster cluster({"coordinator", model.path(), "--context", "4096", "--step-tokens", "32"});
+  const auto worker = [&](const char* name, const char* memory) {
+    return Shoal({"worker", "--join", cluster.address(), "--name", name, "--memory", memory});
+  };
+  const auto pool_is = [&](int64_t tokens) {
+    return Eventually(
+        [&] { return cluster.status().ready() && cluster.status().kv_tokens() == tokens; });
+  };
+  Program large(worker("large", "1GiB"));
+  ASSERT_TRUE(pool_is(4 * 4096));
+  // The weights are 15 MiB, and a context's KV 16.
+  const Program small(worker("small", "44MiB"));
+  ASSERT_TRUE(Eventually([&] {
+    return cluster.status().workers_size() == 2 &&
+           cluster.status().workers(1).bytes_per_second() > 0;
+  }));
+  large.process().Signal(SIGKILL);
+  ASSERT_TRUE(pool_is(4096)) << cluster.log();
+  const Program late(worker("late", "1GiB"));
+  EXPECT_TRUE(pool_is(4 * 4096)) << cluster.log();
 }
 
 TEST(Placement, StatusShowsWhatWasMeasured) {
