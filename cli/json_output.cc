@@ -46,7 +46,7 @@ Json ValueOf(const Message& message, const FieldDescriptor* field, int index) {
     case FieldDescriptor::CPPTYPE_STRING:
       break;
   }
-  const std::string text = SHOAL_FIELD(String);
+  std::string text = SHOAL_FIELD(String);
 #undef SHOAL_FIELD
   if (field->type() == FieldDescriptor::TYPE_BYTES)
     return std::vector<uint8_t>(text.begin(), text.end());

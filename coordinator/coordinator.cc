@@ -105,9 +105,8 @@ void Coordinator::ReviewMembers() {
 void Coordinator::PlanFirst() {
   const ServingOptions& options = model_.options;
   const size_t joined = roster_.members().size();
-  const auto absent =
-      std::count_if(options.local_workers.begin(), options.local_workers.end(),
-                    [&roster = roster_](const std::string& name) { return !roster.Has(name); });
+  size_t absent = 0;
+  for (const std::string& name : options.local_workers) absent += roster_.Has(name) ? 0 : 1;
   const size_t least = std::max<size_t>(
       std::max(options.min_workers, options.plan.split.value_or(Split{}).workers()),
       joined + absent);

@@ -80,10 +80,12 @@ class BeastServer final : public HttpServer {
     for (const auto& entry :
          Tcp::resolver(io_).resolve(address_.host, std::to_string(address_.port), error)) {
       acceptor_ = Tcp::acceptor(io_);
+      // NOLINTBEGIN(bugprone-unused-return-value): each returns the `error` that it also sets.
       acceptor_.open(entry.endpoint().protocol(), error);
       if (!error) acceptor_.set_option(Tcp::acceptor::reuse_address(true), error);
       if (!error) acceptor_.bind(entry.endpoint(), error);
       if (!error) acceptor_.listen(Tcp::acceptor::max_listen_connections, error);
+      // NOLINTEND(bugprone-unused-return-value)
       if (!error) address_.port = acceptor_.local_endpoint(error).port();
       if (!error) break;
     }

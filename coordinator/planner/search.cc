@@ -77,6 +77,7 @@ class Seeder {
     }
     std::vector<int> members(stages);
     std::vector<double> memory;
+    memory.reserve(stages);
     for (const Stage& stage : layout.stages) memory.push_back(dealer_.Memory(stage.device, true));
     for (auto shard = devices.begin() + stages; shard != devices.end(); ++shard) {
       const auto rank = [&](int stage) {

@@ -86,7 +86,7 @@ TEST(CommandLine, RunAndGenerateGiveTheSameText) {
   for (const std::string& input : {std::string("héllo"), std::string("\xEF\xBB\xBFhéllo"),
                                    std::string("\xFF\xFEh\0\xE9\0l\0l\0o\0", 12)}) {
     const nlohmann::json reply = JsonOf(generate, input);
-    EXPECT_THAT(run.out(), StartsWith(reply["text"]));
+    EXPECT_THAT(run.out(), StartsWith(reply["text"].get<std::string>()));
     EXPECT_EQ(reply["tokens"].size(), 20);
     EXPECT_EQ(reply["summary"]["finish_reason"], "max_tokens");
   }

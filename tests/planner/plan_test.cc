@@ -46,8 +46,8 @@ TEST(FullSizePlan, DeepSeekNeedsADiskOrASecondHost) {
   const absl::Status refusal = MakePlan(spec, rig, {}).status();
   EXPECT_TRUE(absl::IsResourceExhausted(refusal));
   EXPECT_THAT(refusal, FailsWith("--allow-disk"));
-  EXPECT_NEAR(std::atof(After(refusal, "it is ").c_str()), 43, 2) << refusal;
-  EXPECT_NEAR(std::atof(After(refusal, "another ").c_str()), 44, 2) << refusal;
+  EXPECT_NEAR(std::stod(After(refusal, "it is ")), 43, 2) << refusal;
+  EXPECT_NEAR(std::stod(After(refusal, "another ")), 44, 2) << refusal;
 
   const Placement on_disk = Plan(spec, rig, {.allow_disk = true});
   EXPECT_EQ(LayersOnGpus(rig, on_disk), 61);
@@ -86,7 +86,7 @@ TEST(FullSizePlan, NemotronFitsOnlyWithQuantizedKv) {
   const absl::Status refusal = MakePlan(spec, rig, {.context = 14336}).status();
   EXPECT_THAT(refusal, FailsWith("--kv-type q8_0"));
   Plan(spec, rig, {.context = 14336, .kv_type = KvType::kQ8_0});
-  const int advised = std::atoi(After(refusal, "--context ").c_str());
+  const int advised = std::stoi(After(refusal, "--context "));
   Plan(spec, rig, {.context = advised});
   EXPECT_THAT(MakePlan(spec, rig, {.context = advised + 1024}), FailsWith("does not fit"));
 }

@@ -132,6 +132,6 @@ int Fuzz(int runs, uint32_t seed) {
 }  // namespace shoal::jinja
 
 int main(int argc, char** argv) {
-  return shoal::jinja::Fuzz(argc > 1 ? std::atoi(argv[1]) : 30'000,
-                            argc > 2 ? std::atoi(argv[2]) : 1);
+  return shoal::jinja::Fuzz(argc > 1 ? std::stoi(argv[1]) : 30'000,
+                            argc > 2 ? std::stoi(argv[2]) : 1);
 }

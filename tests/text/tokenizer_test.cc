@@ -83,7 +83,8 @@ class TrainedTokenizer : public testing::Test {
       for (size_t i = first; i < first + group; ++i) {
         absl::StrAppend(&lines, absl::StrJoin(codec->Encode(texts[i], {}).value(), " "), "\n");
       }
-      ASSERT_EQ(Digest(lines), family["digests"][first / group]) << "from text " << first;
+      ASSERT_EQ(Digest(lines), family["digests"][first / group].get<std::string>())
+          << "from text " << first;
     }
   }
 

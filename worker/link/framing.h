@@ -42,7 +42,7 @@ class FrameAssembler {
   absl::StatusOr<std::optional<Frame>> Next(absl::FunctionRef<size_t(std::span<std::byte>)> read);
 
  private:
-  FrameHeader header_{};
+  FrameHeader header_{.kind = FrameKind::kHandOff};
   size_t header_filled_ = 0;
   std::vector<std::byte> body_;  // Only grows.
   size_t body_filled_ = 0;

@@ -41,7 +41,7 @@ absl::StatusOr<SharedSegment> SharedSegment::Create(size_t bytes) {
 
 absl::StatusOr<SharedSegment> SharedSegment::Open(const Handle& handle, size_t least_bytes) {
   const std::string path = absl::StrCat("/proc/", handle.pid, "/fd/", handle.fd);
-  const absl::Status foreign = absl::FailedPreconditionError(
+  absl::Status foreign = absl::FailedPreconditionError(
       absl::StrCat("cannot open the peer's shared memory at ", path, "; use --link grpc"));
   std::error_code ignored;
   if (!std::filesystem::read_symlink(path, ignored).string().starts_with("/memfd:shoal")) {

@@ -46,7 +46,7 @@ Metadata::Value Decode(const Setting& setting) {
 
 // Makes the checks that a file's reader would, since LoadSpec relies on them.
 absl::StatusOr<Checkpoint> DecodeHeader(const cluster::ModelDescription& description) {
-  const absl::Status damaged = absl::UnavailableError("the model's header arrived damaged");
+  absl::Status damaged = absl::UnavailableError("the model's header arrived damaged");
   const cluster::ModelHeader& header = description.header();
   Checkpoint checkpoint{.format = header.gguf() ? Checkpoint::Format::kGguf
                                                 : Checkpoint::Format::kHuggingFace};
