@@ -48,7 +48,7 @@ class Bench {
 
   void Load(const Matrix& matrix) {
     const absl::Status status =
-        device_->LoadRows(matrix, 0, RandomRows(matrix.type, matrix.rows, matrix.cols, 2));
+        device_->LoadRows(matrix, 0, RandomRows(matrix.type, matrix.rows, matrix.cols, 2)).status();
     if (!status.ok()) state_.SkipWithError(status.ToString().c_str());
   }
 

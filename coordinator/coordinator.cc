@@ -376,6 +376,10 @@ void Coordinator::Stop() {
   scheduler_.EndIf(AllRequests, absl::UnavailableError(detail_));
 }
 
+Coordinator::Trust Coordinator::trust() const { return {absl::Now()}; }
+
+void Coordinator::CheckSoon() {}
+
 v1::ClusterStatus Coordinator::Status() const {
   const ExpertCounts counts = counts_.counts();
   absl::MutexLock lock(&mutex_);

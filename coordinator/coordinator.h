@@ -42,6 +42,16 @@ class Coordinator {
   // Ends every request as retryable, and takes no more.
   void Stop();
 
+  // How far the workers' results are known to be sound. A reply may be kept for good once
+  // `vouched_until` has passed its end, with `quarantines` as it was at its start.
+  struct Trust {
+    absl::Time vouched_until = absl::InfinitePast();
+    uint64_t quarantines = 0;
+  };
+  Trust trust() const;
+  // Brings the next round of canaries forward.
+  void CheckSoon();
+
   v1::ClusterStatus Status() const;
   // It never changes. UNAVAILABLE, with the reason, until a flag or the first plan has set it.
   absl::StatusOr<int> context() const;

@@ -80,6 +80,9 @@ void Assign(const Member& member, const Slice& slice, cluster::Assignment& assig
   assignment.set_incarnation(member.join.incarnation());
   assignment.set_address(member.join.address());
   assignment.set_host(member.join.host());
+  assignment.set_device_kind(member.join.device_kind());
+  assignment.set_nccl_version(member.join.nccl_version());
+  assignment.set_nccl_obstacle(member.join.nccl_obstacle());
   assignment.set_first_layer(slice.first_layer);
   assignment.set_end_layer(slice.end_layer);
   assignment.set_expert_cache_bytes(slice.expert_cache_bytes);
@@ -155,6 +158,7 @@ cluster::Plan PlanMessage(const ServedModel& model, const Deployment& deployment
   plan.set_kv_q8_0(deployment.shape.kv_type == KvType::kQ8_0);
   plan.set_step_rows(deployment.shape.step_rows);
   plan.set_grpc_links_only(model.options.grpc_links_only);
+  plan.set_without_nccl(model.options.without_nccl);
   for (const Member& member : members) {
     if (const Deployment::Part* part = deployment.PartOf(member))
       Assign(member, part->slice, *plan.add_workers());

@@ -40,6 +40,7 @@ struct Request {
   cluster::Sampling sampling;  // The scheduler adds the tokens seen.
   bool score_prompt = false;
   int alternatives = 0;
+  bool background = false;  // It only fills what other requests leave idle, and is never refused.
   std::shared_ptr<RequestObserver> observer;
 };
 

@@ -1,4 +1,5 @@
 add_library(shoal_kernels STATIC
+    checksum.cc
   codebooks.cc
   cpu/attention.cc
   cpu/cpu_device.cc

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -17,6 +18,9 @@ struct DeviceInfo {
   std::string kind;     // Devices of one kind give the same bits: "cpu", or a GPU generation.
   std::string kernels;  // The kernel set in use, such as "avx2".
   int threads = 1;
+  std::string uuid;  // A card's own; empty for a CPU.
+  // What plans may allocate, if the device has memory of its own.
+  std::optional<uint64_t> memory_bytes;
 };
 
 // A point in a device's queue.
@@ -82,8 +86,11 @@ class Device {
   // Packs whole rows, given as model files store them, into a matrix with one head. They begin at
   // a multiple of kRowGroup, and end at one or at the last row. Returns when `rows` may be reused.
   // Any thread may call it, beside any other call, for rows that no queued work uses.
-  virtual absl::Status LoadRows(const Matrix& matrix, int first_row,
-                                std::span<const std::byte> rows) = 0;
+  // The result is the checksum that the rows' groups, which lie together from the first row's
+  // offset
+  // in the file, should now have, with words numbered from the matrix's start.
+  virtual absl::StatusOr<uint64_t> LoadRows(const Matrix& matrix, int first_row,
+                                            std::span<const std::byte> rows) = 0;
 
   // The host's side must stay valid, and unread or unchanged, until a later fence is reached.
   virtual void Upload(std::span<const std::byte> from, std::byte* to) = 0;
@@ -95,6 +102,17 @@ class Device {
   // Adds the nanoseconds since `*last` to `*total`, then sets `*last` to now, by the device's own
   // clock. Both are in device memory, so work is timed without waiting for it.
   virtual void Lap(uint64_t* last, uint64_t* total) = 0;
+
+  // Brackets calls that are likely to recur unchanged, as a decode step's do, so that the device
+  // may
+  // replay them as one. Nothing between them may wait.
+  virtual void BeginRecurring() {}
+  virtual void EndRecurring() {}
+
+  // Adds ChecksumOf(bytes, first_word) to `*sum`, in device memory. `bytes` is aligned to 8.
+  virtual void Checksum(DeviceSpan<const std::byte> bytes, uint64_t first_word, uint64_t* sum) = 0;
+  // Sets flags[row] to one if the row holds a NaN or an infinity, and else to zero.
+  virtual void FlagNotFinite(View x, DeviceSpan<int32_t> flags) = 0;
 
   // Copies `count` rows, row from_rows[i] to row to_rows[i]. An empty index stands for i itself.
   virtual void CopyRows(const std::byte* from, DeviceSpan<const int32_t> from_rows, std::byte* to,

@@ -12,6 +12,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/activations.h"
+#include "kernels/checksum.h"
 #include "kernels/workspace.h"
 
 namespace shoal {
@@ -50,8 +52,8 @@ absl::StatusOr<Allocation> HostDevice::Allocate(size_t bytes) {
       absl::StrCat("cannot allocate ", bytes, " bytes of host memory"));
 }
 
-absl::Status HostDevice::LoadRows(const Matrix& matrix, int first_row,
-                                  std::span<const std::byte> rows) {
+absl::StatusOr<uint64_t> HostDevice::LoadRows(const Matrix& matrix, int first_row,
+                                              std::span<const std::byte> rows) {
   const DTypeInfo& type = InfoOf(matrix.type);
   if (matrix.heads != 1 || matrix.cols <= 0 || matrix.cols % type.block_values != 0) {
     return absl::InvalidArgumentError(absl::StrCat("cannot load a ", type.name, " matrix with ",
@@ -67,9 +69,11 @@ absl::Status HostDevice::LoadRows(const Matrix& matrix, int first_row,
                                                    " are not whole row groups of a ", matrix.rows,
                                                    " x ", matrix.cols, " ", type.name, " matrix"));
   }
-  PackRows(matrix.type, static_cast<int>(count), matrix.cols, rows.data(),
-           matrix.data + first_row * row_bytes);
-  return absl::OkStatus();
+  const size_t offset = first_row * row_bytes;
+  PackRows(matrix.type, static_cast<int>(count), matrix.cols, rows.data(), matrix.data + offset);
+  // They are still in the cache, so a later look at the memory is a test of it.
+  return ChecksumOf({matrix.data + offset, RoundUp<size_t>(count, kRowGroup) * row_bytes},
+                    offset / sizeof(uint64_t));
 }
 
 void HostDevice::Upload(std::span<const std::byte> from, std::byte* to) {
@@ -83,6 +87,19 @@ void HostDevice::Download(DeviceSpan<const std::byte> from, std::byte* to) {
 void HostDevice::Lap(uint64_t* last, uint64_t* total) {
   const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
   *total += now.count() - std::exchange(*last, now.count());
+}
+
+void HostDevice::Checksum(DeviceSpan<const std::byte> bytes, uint64_t first_word, uint64_t* sum) {
+  *sum += ChecksumOf({bytes.data, bytes.size}, first_word);
+}
+
+void HostDevice::FlagNotFinite(View x, DeviceSpan<int32_t> flags) {
+  for (int row = 0; row < x.rows; ++row) {
+    flags.data[row] = 0;
+    for (int head = 0; head < x.heads; ++head) {
+      if (LargestMagnitudeBits(x.at(row, head), x.cols) >= kInfinityBits) flags.data[row] = 1;
+    }
+  }
 }
 
 void HostDevice::CopyRows(const std::byte* from, DeviceSpan<const int32_t> from_rows, std::byte* to,

@@ -16,12 +16,15 @@ class HostDevice : public Device {
   const DeviceInfo& info() const final { return info_; }
   absl::StatusOr<Allocation> Allocate(size_t bytes) final;
   absl::StatusOr<Allocation> AllocateStaging(size_t bytes) final { return Allocate(bytes); }
-  absl::Status LoadRows(const Matrix& matrix, int first_row, std::span<const std::byte> rows) final;
+  absl::StatusOr<uint64_t> LoadRows(const Matrix& matrix, int first_row,
+                                    std::span<const std::byte> rows) final;
   void Upload(std::span<const std::byte> from, std::byte* to) final;
   void Download(DeviceSpan<const std::byte> from, std::byte* to) final;
   Fence Record() final { return Fence{}; }
   absl::Status Wait(Fence /*fence*/, absl::Duration /*timeout*/) final { return absl::OkStatus(); }
   void Lap(uint64_t* last, uint64_t* total) final;
+  void Checksum(DeviceSpan<const std::byte> bytes, uint64_t first_word, uint64_t* sum) final;
+  void FlagNotFinite(View x, DeviceSpan<int32_t> flags) final;
   void CopyRows(const std::byte* from, DeviceSpan<const int32_t> from_rows, std::byte* to,
                 DeviceSpan<const int32_t> to_rows, int count, size_t row_bytes) final;
   void Copy(View from, View to) final;

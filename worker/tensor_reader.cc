@@ -187,7 +187,8 @@ absl::StatusOr<uint64_t> TensorReader::Copy(const Chunk& chunk, std::byte* buffe
     }
   }
   SHOAL_RETURN_IF_ERROR(
-      device_.LoadRows({tensor.type, tensor.rows, tensor.cols, job.to}, chunk.first_row, rows));
+      device_.LoadRows({tensor.type, tensor.rows, tensor.cols, job.to}, chunk.first_row, rows)
+          .status());
   return digest;
 }
 

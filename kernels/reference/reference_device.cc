@@ -218,7 +218,9 @@ class ReferenceDevice final : public HostDevice {
 
  private:
   void PackRows(DType type, int rows, int cols, const std::byte* from, std::byte* to) override {
-    std::copy_n(from, rows * FileRowBytes(type, cols), to);
+    const size_t row_bytes = FileRowBytes(type, cols);
+    std::fill(std::copy_n(from, rows * row_bytes, to), to + RoundUp(rows, kRowGroup) * row_bytes,
+              std::byte{0});
   }
 };
 

@@ -79,8 +79,8 @@ void DeviceTest::ExpectDigest(uint64_t expected) const {
 void LoadInPieces(Device& device, const Matrix& matrix, std::span<const std::byte> rows) {
   const int middle = matrix.rows / 2 / kRowGroup * kRowGroup;
   const size_t bytes = middle * FileRowBytes(matrix.type, matrix.cols);
-  EXPECT_EQ(device.LoadRows(matrix, middle, rows.subspan(bytes)), absl::OkStatus());
-  EXPECT_EQ(device.LoadRows(matrix, 0, rows.first(bytes)), absl::OkStatus());
+  EXPECT_EQ(device.LoadRows(matrix, middle, rows.subspan(bytes)).status(), absl::OkStatus());
+  EXPECT_EQ(device.LoadRows(matrix, 0, rows.first(bytes)).status(), absl::OkStatus());
 }
 
 std::vector<float> Decoded(DType type, const std::vector<std::byte>& blocks) {

@@ -5,7 +5,7 @@
 #include "common/status_macros.h"
 #include "common/watchdog.h"
 #include "proto/transport.h"
-#include "shoal/cluster/cluster.grpc.pb.h"
+#include "shoal/cluster/link.grpc.pb.h"
 #include "worker/link/grpc_link.h"
 #include "worker/link/shm_link.h"
 
