@@ -1,6 +1,7 @@
 add_subdirectory(planner)
 
 add_library(shoal_coordinator STATIC
+  admin_service.cc
   coordinator.cc
   deployment.cc
   expert_count_store.cc

@@ -117,26 +117,7 @@ class InferenceService final : public v1::Inference::Service {
   const Logger& log_;
 };
 
-class AdminService final : public v1::Admin::Service {
- public:
-  explicit AdminService(Coordinator& coordinator) : coordinator_(coordinator) {}
-
-  grpc::Status Rebalance(grpc::ServerContext* /*context*/, const v1::RebalanceRequest* /*request*/,
-                         v1::RebalanceResponse* response) override {
-    const absl::StatusOr<v1::RebalanceResponse> moved = coordinator_.Rebalance();
-    if (moved.ok()) *response = *moved;
-    return ToGrpc(moved.status());
-  }
-
- private:
-  Coordinator& coordinator_;
-};
-
 }  // namespace
-
-std::unique_ptr<grpc::Service> MakeAdminService(Coordinator& coordinator) {
-  return std::make_unique<AdminService>(coordinator);
-}
 
 std::unique_ptr<grpc::Service> MakeInferenceService(const ServedModel& model,
                                                     Coordinator& coordinator, Metrics& metrics,

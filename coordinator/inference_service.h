@@ -16,7 +16,6 @@ namespace shoal {
 std::unique_ptr<grpc::Service> MakeInferenceService(const ServedModel& model,
                                                     Coordinator& coordinator, Metrics& metrics,
                                                     const Logger& log);
-std::unique_ptr<grpc::Service> MakeAdminService(Coordinator& coordinator);
 
 }  // namespace shoal
 

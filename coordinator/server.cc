@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "common/status_macros.h"
 #include "common/watchdog.h"
+#include "coordinator/admin_service.h"
 #include "coordinator/http_server.h"
 #include "coordinator/inference_service.h"
 #include "coordinator/membership_service.h"

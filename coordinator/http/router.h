@@ -1,0 +1,64 @@
+#ifndef SHOAL_COORDINATOR_HTTP_ROUTER_H_
+#define SHOAL_COORDINATOR_HTTP_ROUTER_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "coordinator/http/message.h"
+
+namespace shoal {
+
+// Says who answers which request. In a pattern such as /v1/files/{id}/content, a name in braces
+// matches one segment. HEAD is answered as GET.
+class HttpRouter {
+ public:
+  using Handler = std::function<HttpResponse(const HttpRequest&)>;
+  // A response refuses the upload before its body is read.
+  using UploadOrRefusal = std::variant<std::shared_ptr<Upload>, HttpResponse>;
+  using UploadHandler = std::function<UploadOrRefusal(const HttpRequest&)>;
+
+  // Each lane has threads of its own, so that none waits for another.
+  enum class Lane {
+    kNetwork,  // Must not block at all.
+    kProbes,   // Health and metrics: may wait for a lock.
+    kPool,     // May block.
+    kStreams,  // ResponseStream's.
+  };
+
+  struct Route {
+    std::string method;
+    std::string pattern;
+    Handler handler;
+    UploadHandler upload;
+    Lane lane = Lane::kPool;
+  };
+
+  // The handler gets the whole body, of at most kMaxHttpBodyBytes.
+  void Add(std::string method, std::string pattern, Handler handler, Lane lane = Lane::kPool);
+  // The body may have any size: a limit is the upload's business.
+  void AddUpload(std::string method, std::string pattern, UploadHandler handler);
+
+  // Takes a request whose body has not been read, and fills in its path, query and parameters.
+  // Returns its route, or the gate's refusal, or a 404 or 405.
+  std::variant<const Route*, HttpResponse> Admit(absl::string_view target,
+                                                 HttpRequest& request) const;
+
+  // Sees every request before its body is read, and may refuse it. It must not block.
+  std::function<std::optional<HttpResponse>(const HttpRequest&)> gate;
+  // Words the server's own refusals.
+  std::function<HttpResponse(int status, const std::string& why)> refuse =
+      [](int status, const std::string& why) {
+        return HttpResponse{status, why + "\n"};
+      };
+
+ private:
+  std::vector<Route> routes_;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_COORDINATOR_HTTP_ROUTER_H_

@@ -1,0 +1,26 @@
+#ifndef SHOAL_COORDINATOR_HTTP_SERVER_H_
+#define SHOAL_COORDINATOR_HTTP_SERVER_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "common/address.h"
+#include "coordinator/http/router.h"
+
+namespace shoal {
+
+// Serves HTTP/1.1 on a fixed number of threads. Destroying it gives open responses a moment to end,
+// and then destroys their streams and uploads.
+class HttpServer {
+ public:
+  // Also raises the process's soft limit on open files.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Address& address,
+                                                           HttpRouter router);
+
+  virtual ~HttpServer() = default;
+  virtual const Address& address() const = 0;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_COORDINATOR_HTTP_SERVER_H_
