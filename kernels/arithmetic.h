@@ -3,11 +3,10 @@
 
 #include <cstdint>
 
+#include "kernels/inline.h"
+
 // The scalar functions and constants that define every device's bits. They use only correctly
 // rounded IEEE operations, and no library.
-
-// Always inlined, so that the linker never hands baseline code a copy built for a newer CPU.
-#define SHOAL_INLINE inline __attribute__((always_inline))
 
 namespace shoal {
 
@@ -64,6 +63,14 @@ inline constexpr float kLn2Low = 0x1.7f7d1cp-20F;
 inline constexpr float kExpSeries[] = {1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24,
                                        1.0F / 6,    0.5F,       1,          1};
 
+// Unrolled, because a GPU cannot index the host's table.
+template <int kLast>
+SHOAL_INLINE float ExpSeries(float x) {
+  constexpr float kTerm = kExpSeries[kLast];
+  if constexpr (kLast > 0) return Fma(ExpSeries<kLast - 1>(x), x, kTerm);
+  return kTerm;
+}
+
 // Within two units in the last place; zero below kExpLowest and infinite above kExpHighest.
 SHOAL_INLINE float Exp(float x) {
   if (x < kExpLowest) return 0;
@@ -71,9 +78,7 @@ SHOAL_INLINE float Exp(float x) {
   const float rounded = Fma(x, kLog2E, kRounder);
   const float twos = rounded - kRounder;
   const float rest = Fma(twos, -kLn2Low, Fma(twos, -kLn2High, x));
-  float sum = kExpSeries[0];
-  for (int i = 1; i < 8; ++i) sum = Fma(sum, rest, kExpSeries[i]);
-  return sum * FloatOf((BitsOf(rounded) + 127) << 23);
+  return ExpSeries<7>(rest) * FloatOf((BitsOf(rounded) + 127) << 23);
 }
 
 SHOAL_INLINE float Sigmoid(float x) { return 1 / (1 + Exp(-x)); }

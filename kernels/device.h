@@ -9,7 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "kernels/allocation.h"
 #include "kernels/device_memory.h"
+#include "kernels/operands.h"
 #include "kernels/shapes.h"
 
 namespace shoal {
@@ -21,49 +23,18 @@ struct DeviceInfo {
   std::string uuid;  // A card's own; empty for a CPU.
   // What plans may allocate, if the device has memory of its own.
   std::optional<uint64_t> memory_bytes;
+  uint64_t cache_bytes = 0;  // A card's last level of cache.
+
+  // What a link between cards needs. See kernels/cuda/cuda_device.h.
+  struct Card {
+    int ordinal;
+    void* stream;
+  };
+  std::optional<Card> card;
 };
 
 // A point in a device's queue.
 enum class Fence : uint64_t {};
-
-// out = matrix * x + bias, head by head.
-struct Product {
-  Matrix matrix;
-  DeviceSpan<const float> bias;  // May be empty.
-  View out;
-};
-
-struct KvCache {
-  KvShape shape;
-  DeviceBytes pages;  // Each is KvPageBytes(shape) long.
-};
-
-// Consecutive rows of a batch that are consecutive positions of one sequence.
-struct SequenceSpan {
-  int32_t first_row;
-  int32_t rows;
-  int32_t first_position;
-  int32_t first_page;  // Position p is in page pages[first_page + p / kPageTokens].
-};
-
-// Where a batch's rows lie in the cache. The spans cover the rows in order.
-struct PagedBatch {
-  DeviceSpan<const SequenceSpan> sequences;
-  DeviceSpan<const int32_t> pages;
-  int longest = 0;  // The most positions in any sequence, for sizing a launch.
-};
-
-struct ExpertBatch {
-  FfnShape shape;
-  // By expert: its slot, or null if another device holds it.
-  DeviceSpan<const std::byte* const> slots;
-  int rows = 0;
-  int top_k = 0;
-  DeviceSpan<const std::byte> input;  // [rows], in shape.input_format().
-  DeviceSpan<const int32_t> routes;   // [rows][top_k]: an expert, or -1.
-  // [rows][top_k][width] of bf16. Routes to -1 or to a null slot are left untouched.
-  DeviceSpan<uint16_t> out;
-};
 
 // A GPU, or a set of CPU cores, seen as one in-order queue of work.
 //

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "kernels/inline.h"
+
 namespace shoal {
 
 // How weights are stored. The values are GGUF's type ids.
@@ -75,17 +77,18 @@ constexpr std::optional<DType> DTypeFromId(uint32_t id) {
   return std::nullopt;
 }
 
-constexpr const DTypeInfo& InfoOf(DType type) {
+// A GPU kernel may use this, and those below, only in constant expressions.
+SHOAL_INLINE constexpr const DTypeInfo& InfoOf(DType type) {
   for (const DTypeInfo& info : kDTypes) {
     if (info.type == type) return info;
   }
   return kDTypes[0];
 }
 
-constexpr bool IsQuantized(DType type) { return InfoOf(type).block_values > 1; }
+SHOAL_INLINE constexpr bool IsQuantized(DType type) { return InfoOf(type).block_values > 1; }
 
 // The size of a row as model files store it. `cols` is a whole number of blocks.
-constexpr size_t FileRowBytes(DType type, int64_t cols) {
+SHOAL_INLINE constexpr size_t FileRowBytes(DType type, int64_t cols) {
   return cols / InfoOf(type).block_values * InfoOf(type).block_bytes;
 }
 

@@ -1,0 +1,19 @@
+#ifndef SHOAL_KERNELS_CUDA_ATTENTION_H_
+#define SHOAL_KERNELS_CUDA_ATTENTION_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cuda/queue.h"
+#include "kernels/operands.h"
+
+// kernels/device.h says what each of these does.
+namespace shoal::cuda {
+
+void StoreKv(Queue& queue, View keys, View values, const PagedBatch& batch, const KvCache& cache);
+void Attend(Queue& queue, View queries, const PagedBatch& batch, const KvCache& cache, float scale,
+            View out, DeviceBytes workspace);
+
+}  // namespace shoal::cuda
+
+#endif  // SHOAL_KERNELS_CUDA_ATTENTION_H_

@@ -1,0 +1,16 @@
+# Built by nvcc for cards, and by the host's compiler for the emulator.
+set(SHOAL_CUDA_KERNELS
+  attention.cu
+  routing.cu
+  rows.cu
+
+  lap.cu
+
+  products.cu
+)
+list(TRANSFORM SHOAL_CUDA_KERNELS PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+
+# Plain C++ that the kernels' launchers use, built once for both.
+set(SHOAL_CUDA_HOST_SOURCES
+)
+list(TRANSFORM SHOAL_CUDA_HOST_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
