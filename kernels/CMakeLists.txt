@@ -7,15 +7,19 @@ add_library(shoal_kernels STATIC
   cpu/packing.cc
   cpu/products.cc
   cpu/thread_pool.cc
+  exercises.cc
   expert_choice.cc
   host_device.cc
   host_exp.cc
   integer_block.cc
+  memory_check.cc
   open_device.cc
   reference/attention.cc
   reference/reference_device.cc
   reference/sums.cc
+  random_rows.cc
   row_codec.cc
+  self_test.cc
   shapes.cc
   speed_probe.cc
   workspace.cc)

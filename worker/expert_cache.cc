@@ -27,6 +27,7 @@ absl::StatusOr<std::unique_ptr<ExpertCache>> ExpertCache::Create(const ModelSpec
                                                                  const ExpertCacheSizes& sizes) {
   auto cache = absl::WrapUnique(new ExpertCache(spec, device, sizes));
   SHOAL_ASSIGN_OR_RETURN(cache->memory_, device.Allocate(sizes.device_bytes()));
+  SHOAL_RETURN_IF_ERROR(TestMemory(device, cache->memory_.bytes()));
   SHOAL_ASSIGN_OR_RETURN(cache->reader_, TensorReader::Start(source, device, nullptr));
   SHOAL_RETURN_IF_ERROR(cache->reader_->Reserve(3 * kMostWaveReads, sizes.read_buffer));
   std::byte* next = cache->memory_.data() + sizes.table;
@@ -39,8 +40,9 @@ absl::StatusOr<std::unique_ptr<ExpertCache>> ExpertCache::Create(const ModelSpec
   return cache;
 }
 
-absl::Status ExpertCache::Serve(const Slice& slice, ExpertDigests& digests, TensorReader& reader) {
-  digests_ = &digests;
+absl::Status ExpertCache::Serve(const Slice& slice, ExpertReceipts& receipts,
+                                TensorReader& reader) {
+  receipts_ = &receipts;
   Retarget(slice);
   std::map<const Slot*, size_t> served;  // By pool.
   for (const auto& [index, experts] : slice.experts) {
@@ -84,8 +86,8 @@ void ExpertCache::Retarget(const Slice& slice) {
 absl::Status ExpertCache::Warm(int layer, const std::vector<int>& experts, size_t share,
                                uint64_t progress_bytes, TensorReader& reader) {
   Layer& state = layers_[layer];
-  std::map<int, uint64_t>& known = (*digests_)[layer];
-  std::map<int, uint64_t> read;
+  std::map<int, Receipt>& known = (*receipts_)[layer];
+  std::map<int, Receipt> read;
   auto slot = state.pool.begin();
   for (const int index : experts) {
     if (known.contains(index)) continue;
@@ -100,9 +102,14 @@ absl::Status ExpertCache::Warm(int layer, const std::vector<int>& experts, size_
   if (status.ok()) {
     known.merge(read);
   } else {
-    for (const auto& [index, digest] : read) Evict(state.experts[index]);
+    for (const auto& [index, receipt] : read) Evict(state.experts[index]);
   }
   return status;
+}
+
+const std::byte* ExpertCache::SlotOf(int layer, int expert) const {
+  const Slot* slot = layers_.at(layer).experts[expert].slot;
+  return slot == nullptr ? nullptr : slot->data;
 }
 
 void ExpertCache::Want(int layer, std::span<const int32_t> routes, Usage& usage) {
@@ -162,12 +169,17 @@ absl::Status ExpertCache::ReadMisses(Layer& layer) {
   absl::Status status = device_.Wait(device_.Record(), kDeviceTimeout);
   if (status.ok()) {
     for (Miss& miss : misses_) {
-      reader_->AddFfn(moe.experts[miss.expert], layer.experts[miss.expert].slot->data, miss.digest);
+      reader_->AddFfn(moe.experts[miss.expert], layer.experts[miss.expert].slot->data,
+                      miss.receipt);
     }
     status = reader_->Read();
   }
   for (const Miss& miss : misses_) {
-    if (status.ok() && miss.digest != digests_->at(layer_).at(miss.expert)) {
+    if (!status.ok()) break;
+    if (Receipt& known = receipts_->at(layer_).at(miss.expert);
+        miss.receipt.digest == known.digest) {
+      known = miss.receipt;
+    } else {
       status = absl::DataLossError(absl::StrFormat(
           "the bytes of expert %d have changed since the model was loaded", miss.expert));
     }

@@ -15,8 +15,8 @@
 
 namespace shoal {
 
-// By layer, then by expert: a digest of its bytes in the source.
-using ExpertDigests = std::map<int, std::map<int, uint64_t>>;
+// By layer, then by expert. One that has never been on the device has no seals.
+using ExpertReceipts = std::map<int, std::map<int, Receipt>>;
 
 // Keeps some of a slice's experts on a device, and reads the others when a step needs them. Serving
 // allocates nothing.
@@ -35,9 +35,12 @@ class ExpertCache {
   size_t device_bytes() const { return memory_.size(); }
   size_t staging_bytes() const { return reader_->allocated_bytes(); }
 
-  // Serves `slice`, whose ExpertCacheOf is sizes(), from now on. Experts that `digests` lacks are
-  // read to add them, and stay while there is room. `digests` must outlive the serving.
-  absl::Status Serve(const Slice& slice, ExpertDigests& digests, TensorReader& reader);
+  // Serves `slice`, whose ExpertCacheOf is sizes(), from now on. Experts that `receipts` lacks are
+  // read to add them, and stay while there is room. `receipts` must outlive the serving.
+  absl::Status Serve(const Slice& slice, ExpertReceipts& receipts, TensorReader& reader);
+
+  // Null unless the expert is on the device.
+  const std::byte* SlotOf(int layer, int expert) const;
 
   // Sets the experts for NextWave to go through: those of `routes` that are served here.
   void Want(int layer, std::span<const int32_t> routes, Usage& usage);
@@ -67,7 +70,7 @@ class ExpertCache {
   };
   struct Miss {
     int expert;
-    uint64_t digest;
+    Receipt receipt;
   };
 
   ExpertCache(const ModelSpec& spec, Device& device, const ExpertCacheSizes& sizes)
@@ -88,7 +91,7 @@ class ExpertCache {
   std::unique_ptr<TensorReader> reader_;
   std::map<size_t, std::vector<Slot>> pools_;  // By slot size.
   std::map<int, Layer> layers_;
-  ExpertDigests* digests_ = nullptr;
+  ExpertReceipts* receipts_ = nullptr;
 
   int layer_ = 0;
   std::vector<int> wanted_;

@@ -40,6 +40,7 @@ absl::Status Holdings::Apply(const Slice& slice, const RunShape& shape,
   SHOAL_RETURN_IF_ERROR(device_.Wait(device_.Record(), kDeviceTimeout));
   Release(slice, shape);
   SHOAL_ASSIGN_OR_RETURN(auto reader, TensorReader::Start(source_, device_, progress));
+  SHOAL_RETURN_IF_ERROR(reader->Verify());
   const absl::Status loaded = Load(*reader);
   bytes_read_ = reader->bytes_read();
   reader.reset();  // Its buffers make room for the scratch.
@@ -57,7 +58,10 @@ absl::Status Holdings::Load(TensorReader& reader) {
     }
     if (!kv_.contains(index)) {
       kv_generation_ = RandomId();
-      SHOAL_ASSIGN_OR_RETURN(kv_[index], device_.Allocate(KvBytes(spec_.layers[index], shape_)));
+      SHOAL_ASSIGN_OR_RETURN(Allocation pages,
+                             device_.Allocate(KvBytes(spec_.layers[index], shape_)));
+      SHOAL_RETURN_IF_ERROR(TestMemory(device_, pages.bytes()));
+      kv_[index] = std::move(pages);
     }
   }
   return LoadEnds(reader);
@@ -137,7 +141,7 @@ void Holdings::Release(const Slice& slice, const RunShape& shape) {
   });
   if (cache_ && cache_->sizes() != ExpertCacheOf(spec_, slice)) cache_.reset();
   for (auto& [layer, held] : experts_) KeepHeld(slice, layer, held.slots);
-  for (auto& [layer, digests] : expert_digests_) KeepHeld(slice, layer, digests);
+  for (auto& [layer, receipts] : expert_receipts_) KeepHeld(slice, layer, receipts);
   if (!needs_embedding()) embedding_.reset();
   if (!slice.samples(spec_)) {
     output_norm_.reset();
@@ -155,7 +159,7 @@ absl::Status Holdings::LoadCachedExperts(TensorReader& reader) {
   if (!cache_) {
     SHOAL_ASSIGN_OR_RETURN(cache_, ExpertCache::Create(spec_, source_, device_, sizes));
   }
-  return cache_->Serve(slice_, expert_digests_, reader);
+  return cache_->Serve(slice_, expert_receipts_, reader);
 }
 
 absl::Status Holdings::LoadResidentExperts(TensorReader& reader) {
@@ -195,17 +199,17 @@ absl::Status Holdings::LoadExperts(int layer, const std::vector<int>& wanted,
   std::set<std::byte*> taken;
   for (const auto& [expert, slot] : held.slots) taken.insert(slot);
   std::map<int, std::byte*> slots = held.slots;
-  std::map<int, uint64_t> digests;
+  std::map<int, Receipt> receipts;
   std::byte* next = held.memory.data() + ExpertTableBytes(moe);
   for (const int expert : wanted) {
     if (slots.contains(expert)) continue;
     while (!taken.insert(next).second) next += slot_bytes;
     slots[expert] = next;
-    reader.AddFfn(moe.experts[expert], next, digests[expert]);
+    reader.AddFfn(moe.experts[expert], next, receipts[expert]);
   }
   SHOAL_RETURN_IF_ERROR(reader.Read(held.memory.size()));
   held.slots = std::move(slots);
-  for (const auto& [expert, digest] : digests) expert_digests_[layer][expert] = digest;
+  for (const auto& [expert, receipt] : receipts) expert_receipts_[layer][expert] = receipt;
 
   std::vector<const std::byte*> table(moe.experts.size());
   for (const auto& [expert, slot] : held.slots) table[expert] = slot;
@@ -227,14 +231,14 @@ absl::Status Holdings::LoadTensor(const TensorRef& ref, bool is_vector, TensorRe
   if (tensor) return reader.Read(tensor->memory.size());
   SHOAL_ASSIGN_OR_RETURN(Allocation memory,
                          device_.Allocate(is_vector ? VectorBytes(ref) : MatrixBytes(ref)));
-  uint64_t digest = 0;
+  Receipt receipt;
   if (is_vector) {
-    reader.AddVector(ref, memory.data(), digest);
+    reader.AddVector(ref, memory.data(), receipt);
   } else {
-    reader.AddMatrix(ref, memory.data(), digest);
+    reader.AddMatrix(ref, memory.data(), receipt);
   }
   SHOAL_RETURN_IF_ERROR(reader.Read(memory.size()));
-  tensor = Tensor{std::move(memory), digest};
+  tensor = Tensor{std::move(memory), receipt};
   return absl::OkStatus();
 }
 
@@ -257,15 +261,38 @@ DeviceSpan<const std::byte* const> Holdings::expert_slots(int layer) const {
       spec_.layers[layer].moe()->experts.size());
 }
 
+std::vector<Holdings::Sealed> Holdings::ListWeights() const {
+  std::vector<Sealed> all;
+  for (const auto& [index, weights] : layers_) {
+    all.push_back({index, -1, &weights.receipt, weights.memory.data()});
+  }
+  for (const auto& [index, receipts] : expert_receipts_) {
+    for (const auto& [expert, receipt] : receipts) {
+      all.push_back(
+          {index, expert, &receipt, cache_ ? nullptr : experts_.at(index).slots.at(expert)});
+    }
+  }
+  for (const auto* tensor : {&embedding_, &output_norm_, &output_}) {
+    if (*tensor) all.push_back({-1, -1, &(*tensor)->receipt, (*tensor)->memory.data()});
+  }
+  return all;
+}
+
+const std::byte* Holdings::StartOf(const Sealed& weights) const {
+  return weights.expert >= 0 && cache_ ? cache_->SlotOf(weights.layer, weights.expert)
+                                       : weights.fixed_start;
+}
+
 uint64_t Holdings::weights_digest() const {
   uint64_t sum = 0;
-  for (const auto& [index, weights] : layers_) sum += Placed(weights.digest, index, -1);
-  for (const auto& [index, digests] : expert_digests_) {
-    for (const auto& [expert, digest] : digests) sum += Placed(digest, index, expert);
+  for (const auto& [index, weights] : layers_) sum += Placed(weights.receipt.digest, index, -1);
+  for (const auto& [index, receipts] : expert_receipts_) {
+    for (const auto& [expert, receipt] : receipts) sum += Placed(receipt.digest, index, expert);
   }
-  if (slice_.embeds()) sum += Placed(embedding_->digest, -1, 0);
+  if (slice_.embeds()) sum += Placed(embedding_->receipt.digest, -1, 0);
   if (slice_.samples(spec_)) {
-    sum += Placed(output_norm_->digest, -1, 1) + Placed(output_tensor().digest, -1, 2);
+    sum +=
+        Placed(output_norm_->receipt.digest, -1, 1) + Placed(output_tensor().receipt.digest, -1, 2);
   }
   return sum;
 }

@@ -25,7 +25,8 @@ class Holdings {
       : spec_(spec), source_(source), device_(device) {}
 
   // Changes what is held into `slice`. Layers, experts and KV that stay are neither read again nor
-  // lost. After an error, only another Apply may follow; it keeps what this one had loaded.
+  // lost. New memory is tested, and new weights are checked in it (a WrongResultError). After an
+  // error, only another Apply may follow; it keeps what this one had loaded.
   absl::Status Apply(const Slice& slice, const RunShape& shape, const LoadProgress& progress);
 
   const ModelSpec& spec() const { return spec_; }
@@ -52,6 +53,17 @@ class Holdings {
   // What has happened since the last call or Apply. Waits for the device, and uses the scratch.
   absl::StatusOr<Usage> TakeUsage();
 
+  // Weights that were loaded together. The list is valid until the next Apply.
+  struct Sealed {
+    int layer;   // -1 for the embedding and the output.
+    int expert;  // -1 for all else.
+    const Receipt* receipt;
+    const std::byte* fixed_start;  // Null for a cached expert.
+  };
+  std::vector<Sealed> ListWeights() const;
+  // Null while they are not on the device.
+  const std::byte* StartOf(const Sealed& weights) const;
+
   // Summed over the workers of any plan, this gives one number for one set of weights.
   uint64_t weights_digest() const;
   Footprint allocated() const;
@@ -63,7 +75,7 @@ class Holdings {
  private:
   struct Tensor {
     Allocation memory;
-    uint64_t digest = 0;
+    Receipt receipt;
   };
   struct Experts {
     Allocation memory;
@@ -92,7 +104,7 @@ class Holdings {
   std::map<int, Allocation> kv_;
   std::map<int, Experts> experts_;
   std::unique_ptr<ExpertCache> cache_;  // Instead of experts_.
-  ExpertDigests expert_digests_;
+  ExpertReceipts expert_receipts_;
   std::optional<Tensor> embedding_;
   std::optional<Tensor> output_norm_;
   std::optional<Tensor> output_;  // Unless it is tied to the embedding.

@@ -13,8 +13,8 @@ namespace {
 // Lays tensors out one after another. After the first error it queues nothing more.
 class LayerLoader {
  public:
-  LayerLoader(DeviceBytes memory, TensorReader& reader, uint64_t& digest)
-      : free_(memory), reader_(reader), digest_(digest) {}
+  LayerLoader(DeviceBytes memory, TensorReader& reader, Receipt& receipt)
+      : free_(memory), reader_(reader), receipt_(receipt) {}
 
   std::monostate Load(std::monostate absent) { return absent; }
 
@@ -57,7 +57,7 @@ class LayerLoader {
   DeviceVector Vector(const std::optional<TensorRef>& tensor) {
     if (!tensor) return {};
     std::byte* data = Take(VectorBytes(*tensor));
-    if (status_.ok()) reader_.AddVector(*tensor, data, digest_);
+    if (status_.ok()) reader_.AddVector(*tensor, data, receipt_);
     return DeviceBytes{data, tensor->cols * sizeof(float)}.as<const float>();
   }
 
@@ -65,7 +65,7 @@ class LayerLoader {
     const size_t bytes = MatrixBytes(heads[0]);
     std::byte* data = Take(bytes * heads.size());
     for (size_t head = 0; head < heads.size() && status_.ok(); ++head) {
-      reader_.AddMatrix(heads[head], data + head * bytes, digest_);
+      reader_.AddMatrix(heads[head], data + head * bytes, receipt_);
     }
     return {{heads[0].type, heads[0].rows, heads[0].cols, data, static_cast<int>(heads.size())}};
   }
@@ -77,13 +77,13 @@ class LayerLoader {
 
   const std::byte* Slot(const FfnTensors& ffn) {
     std::byte* slot = Take(ffn.shape().slot_bytes());
-    if (status_.ok()) reader_.AddFfn(ffn, slot, digest_);
+    if (status_.ok()) reader_.AddFfn(ffn, slot, receipt_);
     return slot;
   }
 
   DeviceBytes free_;
   TensorReader& reader_;
-  uint64_t& digest_;
+  Receipt& receipt_;
   absl::Status status_;
 };
 
@@ -93,7 +93,7 @@ absl::StatusOr<LayerWeights> LoadLayer(const LayerSpec& spec, Device& device,
                                        TensorReader& reader) {
   LayerWeights weights;
   SHOAL_ASSIGN_OR_RETURN(weights.memory, device.Allocate(LayerBytes(spec)));
-  LayerLoader loader(weights.memory.bytes(), reader, weights.digest);
+  LayerLoader loader(weights.memory.bytes(), reader, weights.receipt);
   std::visit([&](const auto& mixer) { weights.mixer = loader.Load(mixer); }, spec.mixer);
   std::visit([&](const auto& ffn) { weights.ffn = loader.Load(ffn); }, spec.ffn);
   SHOAL_RETURN_IF_ERROR(loader.Finish());

@@ -57,7 +57,7 @@ struct MoeWeights {
 
 struct LayerWeights {
   Allocation memory;
-  uint64_t digest = 0;
+  Receipt receipt;
   std::variant<std::monostate, GqaWeights, MlaWeights> mixer;
   std::variant<std::monostate, DenseWeights, MoeWeights> ffn;
 };

@@ -8,8 +8,11 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "common/size.h"
 #include "common/status_macros.h"
+#include "kernels/checksum.h"
 #include "kernels/row_codec.h"
+#include "kernels/wrong_result.h"
 #include "model/footprint.h"
 
 namespace shoal {
@@ -71,25 +74,31 @@ absl::Status TensorReader::Reserve(size_t tensors, size_t buffer_bytes) {
   return absl::OkStatus();
 }
 
-void TensorReader::Add(const TensorRef& tensor, std::byte* to, uint64_t& digest, bool is_vector) {
-  const bool follows = !jobs_.empty() && jobs_.back().digest == &digest;
-  digest = 0;
-  jobs_.push_back({tensor, to, &digest, follows ? jobs_.back().ordinal + 1 : 0, is_vector});
+void TensorReader::Add(const TensorRef& tensor, std::byte* to, Receipt& receipt, bool is_vector) {
+  const bool follows = !jobs_.empty() && jobs_.back().receipt == &receipt;
+  if (!follows) receipt = {};
+  const uint64_t ordinal = follows ? jobs_.back().ordinal + 1 : 0;
+  jobs_.push_back({tensor, to, &receipt, ordinal, is_vector});
+  if (to == nullptr) return;
+  const size_t bytes =
+      is_vector ? tensor.cols * sizeof(float)
+                : RoundUp(tensor.rows, kRowGroup) * FileRowBytes(tensor.type, tensor.cols);
+  receipt.seals.push_back({static_cast<size_t>(to - (jobs_.end() - 1 - ordinal)->to), bytes, 0});
 }
 
-void TensorReader::AddMatrix(const TensorRef& tensor, std::byte* to, uint64_t& digest) {
-  Add(tensor, to, digest, /*is_vector=*/false);
+void TensorReader::AddMatrix(const TensorRef& tensor, std::byte* to, Receipt& receipt) {
+  Add(tensor, to, receipt, /*is_vector=*/false);
 }
 
-void TensorReader::AddVector(const TensorRef& tensor, std::byte* to, uint64_t& digest) {
-  Add(tensor, to, digest, /*is_vector=*/true);
+void TensorReader::AddVector(const TensorRef& tensor, std::byte* to, Receipt& receipt) {
+  Add(tensor, to, receipt, /*is_vector=*/true);
 }
 
-void TensorReader::AddFfn(const FfnTensors& ffn, std::byte* slot, uint64_t& digest) {
+void TensorReader::AddFfn(const FfnTensors& ffn, std::byte* slot, Receipt& receipt) {
   const FfnShape shape = ffn.shape();
-  AddMatrix(ffn.gate, slot, digest);
-  AddMatrix(ffn.up, slot ? slot + shape.up_offset() : nullptr, digest);
-  AddMatrix(ffn.down, slot ? slot + shape.down_offset() : nullptr, digest);
+  AddMatrix(ffn.gate, slot, receipt);
+  AddMatrix(ffn.up, slot ? slot + shape.up_offset() : nullptr, receipt);
+  AddMatrix(ffn.down, slot ? slot + shape.down_offset() : nullptr, receipt);
 }
 
 absl::Status TensorReader::Read(uint64_t progress_bytes) {
@@ -118,9 +127,28 @@ absl::Status TensorReader::Read(uint64_t progress_bytes) {
   status = status_;
   mutex_.Unlock();
 
+  if (status.ok() && checksummer_ && !jobs_.empty()) status = CheckDevice();
   jobs_.clear();
   progress_bytes_ += progress_bytes;
   return status.ok() ? Report(progress_bytes_) : status;
+}
+
+absl::Status TensorReader::Verify() {
+  SHOAL_ASSIGN_OR_RETURN(checksummer_, Checksummer::Create(device_));
+  return absl::OkStatus();
+}
+
+absl::Status TensorReader::CheckDevice() {
+  uint64_t expected = 0;
+  for (const Job& job : jobs_) {
+    if (job.to == nullptr) continue;
+    const Receipt::Seal& seal = job.receipt->seals[job.ordinal];
+    checksummer_->Add({job.to, seal.bytes});
+    expected += seal.checksum;
+  }
+  SHOAL_ASSIGN_OR_RETURN(const uint64_t found, checksummer_->Take());
+  if (found == expected) return absl::OkStatus();
+  return WrongResultError("weights: its memory does not hold what was just loaded");
 }
 
 absl::Status TensorReader::Report(uint64_t bytes) const {
@@ -136,12 +164,15 @@ void TensorReader::Work(int thread) {
     const Chunk chunk = Claim();
     ++busy_;
     mutex_.Unlock();
-    const absl::StatusOr<uint64_t> digest = Copy(chunk, buffers_.data() + thread * buffer_bytes_);
+    const absl::StatusOr<Shares> shares = Copy(chunk, buffers_.data() + thread * buffer_bytes_);
     mutex_.Lock();
     --busy_;
-    status_.Update(digest.status());
-    // A sum, so the order in which the threads finish does not matter.
-    *chunk.job->digest += digest.value_or(0);
+    status_.Update(shares.status());
+    // Sums, so the order in which the threads finish does not matter.
+    if (const Job& job = *chunk.job; shares.ok()) {
+      job.receipt->digest += shares->digest;
+      if (job.to != nullptr) job.receipt->seals[job.ordinal].checksum += shares->checksum;
+    }
     copied_ += FileBytes(chunk.job->tensor, chunk.rows);
   }
 }
@@ -158,14 +189,14 @@ TensorReader::Chunk TensorReader::Claim() {
   return chunk;
 }
 
-absl::StatusOr<uint64_t> TensorReader::Copy(const Chunk& chunk, std::byte* buffer) {
+absl::StatusOr<TensorReader::Shares> TensorReader::Copy(const Chunk& chunk, std::byte* buffer) {
   const Job& job = *chunk.job;
   const TensorRef& tensor = job.tensor;
   std::span rows(buffer, FileBytes(tensor, chunk.rows));
   SHOAL_RETURN_IF_ERROR(source_.Read(tensor, FileBytes(tensor, chunk.first_row), rows));
   const uint64_t digest =
       XXH3_64bits_withSeed(rows.data(), rows.size(), job.ordinal << 32 | chunk.first_row);
-  if (job.to == nullptr) return digest;
+  if (job.to == nullptr) return Shares{digest};
 
   const ReadBuffer sizes = ReadBufferOf(tensor);
   auto* floats = reinterpret_cast<float*>(buffer + sizes.stored);
@@ -175,7 +206,7 @@ absl::StatusOr<uint64_t> TensorReader::Copy(const Chunk& chunk, std::byte* buffe
     const absl::MutexLock lock(&device_mutex_);
     device_.Upload(std::as_bytes(values), job.to);
     SHOAL_RETURN_IF_ERROR(device_.Wait(device_.Record(), kDeviceTimeout));
-    return digest;
+    return Shares{digest, ChecksumOf(std::as_bytes(values))};
   }
   if (sizes.converted > 0) {
     rows = {buffer + sizes.stored + sizes.floats,
@@ -186,10 +217,10 @@ absl::StatusOr<uint64_t> TensorReader::Copy(const Chunk& chunk, std::byte* buffe
       Convert(tensor, chunk.rows, buffer, floats, rows.data());
     }
   }
-  SHOAL_RETURN_IF_ERROR(
-      device_.LoadRows({tensor.type, tensor.rows, tensor.cols, job.to}, chunk.first_row, rows)
-          .status());
-  return digest;
+  SHOAL_ASSIGN_OR_RETURN(
+      const uint64_t checksum,
+      device_.LoadRows({tensor.type, tensor.rows, tensor.cols, job.to}, chunk.first_row, rows));
+  return Shares{digest, checksum};
 }
 
 }  // namespace shoal

@@ -5,19 +5,33 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/synchronization/mutex.h"
 #include "kernels/device.h"
+#include "kernels/device_timeout.h"
+#include "kernels/memory_check.h"
 #include "model/weight_source.h"
 
 namespace shoal {
 
-// The longest that a worker waits for its own device.
-inline constexpr absl::Duration kDeviceTimeout = absl::Minutes(5);
+// What reading some tensors leaves behind, to know them by.
+struct Receipt {
+  // A tensor in device memory, from the start of the first.
+  struct Seal {
+    size_t offset;
+    size_t bytes;
+    uint64_t checksum;
+  };
+
+  uint64_t digest = 0;  // Of their bytes in the source and their order alone.
+  absl::InlinedVector<Seal, 3> seals;
+};
 
 // Told, on the thread that loads, how many bytes of weights are in place, those that were kept
 // included. It ends at the footprint's weights. Returning false cancels the load.
@@ -35,11 +49,14 @@ class TensorReader {
   // Afterwards nothing is allocated for up to so many tensors, of up to this ReadBufferBytes.
   absl::Status Reserve(size_t tensors, size_t buffer_bytes);
 
-  // These queue tensors for Read. Those queued in a row with one `digest` set it together, from
-  // their bytes and their order alone. With a null `to`, there is only the digest.
-  void AddMatrix(const TensorRef& tensor, std::byte* to, uint64_t& digest);
-  void AddVector(const TensorRef& tensor, std::byte* to, uint64_t& digest);
-  void AddFfn(const FfnTensors& ffn, std::byte* slot, uint64_t& digest);
+  // These queue tensors for Read. Those queued in a row with one receipt, at rising addresses, fill
+  // it in together. With a null `to`, there is only the digest.
+  void AddMatrix(const TensorRef& tensor, std::byte* to, Receipt& receipt);
+  void AddVector(const TensorRef& tensor, std::byte* to, Receipt& receipt);
+  void AddFfn(const FfnTensors& ffn, std::byte* slot, Receipt& receipt);
+
+  // From now on, Read also checks that the device holds what it was given (a WrongResultError).
+  absl::Status Verify();
 
   // Reads what is queued, if anything, while the progress moves on by `progress_bytes`. Whatever
   // it returns, the queue is empty and the threads are idle.
@@ -52,8 +69,8 @@ class TensorReader {
   struct Job {
     TensorRef tensor;
     std::byte* to;
-    uint64_t* digest;
-    uint64_t ordinal;  // Among the jobs with its digest.
+    Receipt* receipt;
+    uint64_t ordinal;  // Among the jobs with its receipt.
     bool is_vector;
   };
   struct Chunk {
@@ -62,14 +79,20 @@ class TensorReader {
     int rows;
   };
 
+  // A chunk's part of its receipt's sums.
+  struct Shares {
+    uint64_t digest = 0;
+    uint64_t checksum = 0;
+  };
+
   TensorReader(WeightSource& source, Device& device, LoadProgress progress)
       : source_(source), device_(device), progress_(std::move(progress)) {}
 
-  void Add(const TensorRef& tensor, std::byte* to, uint64_t& digest, bool is_vector);
+  void Add(const TensorRef& tensor, std::byte* to, Receipt& receipt, bool is_vector);
   void Work(int thread);
   Chunk Claim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Returns the chunk's share of the digest.
-  absl::StatusOr<uint64_t> Copy(const Chunk& chunk, std::byte* buffer);
+  absl::StatusOr<Shares> Copy(const Chunk& chunk, std::byte* buffer);
+  absl::Status CheckDevice();
   absl::Status Report(uint64_t bytes) const;
 
   bool HasWork() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
@@ -83,6 +106,7 @@ class TensorReader {
   const LoadProgress progress_;
   uint64_t progress_bytes_ = 0;
   uint64_t bytes_read_ = 0;
+  std::optional<Checksummer> checksummer_;
   // These three change only while the threads are idle.
   std::vector<Job> jobs_;
   Allocation buffers_;

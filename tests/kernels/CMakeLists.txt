@@ -1,5 +1,5 @@
-add_library(shoal_random_rows STATIC random_rows.cc)
-target_link_libraries(shoal_random_rows PUBLIC shoal_kernels)
+add_library(shoal_random_rows INTERFACE)
+target_link_libraries(shoal_random_rows INTERFACE shoal_kernels)
 
 shoal_add_test(kernels_test
   SOURCES attention_test.cc codec_test.cc device_test.cc harness.cc products_test.cc rows_test.cc

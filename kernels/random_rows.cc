@@ -1,4 +1,4 @@
-#include "tests/kernels/random_rows.h"
+#include "kernels/random_rows.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,0 +1,50 @@
+#ifndef SHOAL_KERNELS_EXERCISES_H_
+#define SHOAL_KERNELS_EXERCISES_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/device.h"
+
+namespace shoal {
+
+// What decides which kernels a model uses.
+struct KernelScope {
+  struct Attention {
+    KvShape cache;
+    int group = 1;  // Query heads for each of the cache's.
+  };
+
+  // Every weight type, and both kinds of attention on both types of cache.
+  static KernelScope Everything();
+
+  std::vector<DType> types;
+  std::vector<Attention> attention;
+};
+
+// A small, fixed piece of work for each kernel, with its inputs resident on one device.
+class Exercises {
+ public:
+  struct Result {
+    std::string name;
+    // Tensor cores round as they like, so a GPU's float products and attention are only close to
+    // the reference's. Such a result is an array of floats.
+    bool may_round = false;
+    std::vector<std::byte> bytes;
+  };
+
+  // `device` must outlive this.
+  static absl::StatusOr<std::unique_ptr<Exercises>> Create(Device& device,
+                                                           const KernelScope& scope);
+  virtual ~Exercises() = default;
+
+  // Computes everything afresh, and waits for it.
+  virtual absl::StatusOr<std::vector<Result>> Run() = 0;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_KERNELS_EXERCISES_H_
