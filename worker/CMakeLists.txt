@@ -20,10 +20,12 @@ add_library(shoal_worker STATIC
   link/doorbell.cc
   link/framing.cc
   link/grpc_link.cc
+  link/pattern.cc
   link/shared_segment.cc
   link/shm_link.cc
   peer.cc
   plan_view.cc
+  role_builder.cc
   shard_role.cc
   source/chunk_cache.cc
   source/remote_model.cc
@@ -32,3 +34,4 @@ add_library(shoal_worker STATIC
   survey.cc
   worker.cc)
 target_link_libraries(shoal_worker PUBLIC shoal_compute shoal_proto)
+add_subdirectory(link/nccl)

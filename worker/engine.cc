@@ -6,8 +6,6 @@
 #include "common/host.h"
 #include "common/size.h"
 #include "common/status_macros.h"
-#include "worker/shard_role.h"
-#include "worker/stage_role.h"
 #include "worker/survey.h"
 
 namespace shoal {
@@ -47,6 +45,9 @@ void Engine::Run() {
     AdoptLinks();
     AnswerProbes(probes_);
     const absl::StatusOr<bool> worked = role_ ? role_->Poll() : false;
+    if (ready_ && worked.ok() && (!role_ || role_->linked())) {
+      options_.send(*std::exchange(ready_, std::nullopt));
+    }
     if (!worked.ok()) {
       // Others are to blame for a lost connection or a bad message, but not for a device or a disk.
       const absl::Status& fault = worked.status();
@@ -55,11 +56,12 @@ void Engine::Run() {
     } else if (*worked) {
       usage_due_ = std::min(usage_due_, absl::Now() + kUsagePeriod);
     } else {
-      bell_.Wait(seen, std::clamp(usage_due_ - absl::Now(), absl::ZeroDuration(), kIdleWait));
+      bell_.Wait(seen, std::min({kIdleWait, usage_due_ - absl::Now(),
+                                 role_ ? role_->LongestSleep() : kIdleWait}));
     }
     if (absl::Now() >= usage_due_) ReportUsage();
   }
-  role_.reset();
+  DropRole();
   probes_.clear();
 }
 
@@ -73,7 +75,7 @@ void Engine::ReadMail() {
       AnswerSurvey(message.survey());
     } else if (message.has_plan()) {
       if (usage_due_ != absl::InfiniteFuture()) ReportUsage();
-      role_.reset();
+      DropRole();
       plan_ = std::move(*message.mutable_plan());
       if (plan_.epoch() == newest_epoch_) ApplyPlan();
     } else if (role_ && (!message.has_step() || message.step().epoch() == plan_.epoch())) {
@@ -109,7 +111,7 @@ void Engine::ApplyPlan() {
   progress.set_ready(true);
   progress.set_weights_digest(holdings_->weights_digest());
   ReportUsage();
-  options_.send(std::move(message));
+  ready_ = std::move(message);
 }
 
 absl::Status Engine::OpenModel() {
@@ -143,63 +145,41 @@ absl::Status Engine::Load(const PlanView& view) {
 }
 
 absl::Status Engine::TakeRole(const PlanView& view, cluster::PlanProgress& progress) {
-  if (!view.slice.has_stage()) {
-    if (view.self != nullptr) role_ = std::make_unique<ShardRole>(*holdings_, log_);
-    return absl::OkStatus();
-  }
-  Downstream downstream{.owners = view.owners};
-  downstream.report = [this](cluster::StepResult& result) {
+  const auto report = [this](cluster::StepResult& result) {
     cluster::WorkerMessage message;
     message.mutable_result()->Swap(&result);
     options_.send(std::move(message));
   };
-  if (view.next_stage != nullptr) {
-    SHOAL_ASSIGN_OR_RETURN(downstream.next_stage, Dial(view, *view.next_stage, progress));
-  }
-  for (const cluster::Assignment* shard : view.shards) {
-    SHOAL_ASSIGN_OR_RETURN(Peer peer, Dial(view, *shard, progress));
-    downstream.shards.push_back(std::move(peer));
-  }
-  role_ = std::make_unique<StageRole>(*holdings_, std::move(downstream), log_);
+  builder_.emplace(RoleBuilder::Options{options_.coordinator.host, report}, plan_, view, *holdings_,
+                   bell_, log_);
+  SHOAL_ASSIGN_OR_RETURN(role_, builder_->Build(progress));
   return absl::OkStatus();
 }
 
-absl::StatusOr<Peer> Engine::Dial(const PlanView& view, const cluster::Assignment& to,
-                                  cluster::PlanProgress& progress) {
-  SHOAL_ASSIGN_OR_RETURN(const Address address, ParseAddress(to.address()));
-  DialRequest request{Reachable(address, options_.coordinator.host).ToString(),
-                      options_.incarnation, to.incarnation(), plan_.epoch()};
-  if (!plan_.grpc_links_only() && to.host() == view.self->host()) {
-    request.ring_bytes = RingBytes(holdings_->spec(), view.shape, &to == view.next_stage);
-  }
-  absl::StatusOr<std::unique_ptr<Link>> link = DialLink(request, bell_);
-  if (!link.ok()) {
-    return WithContext(link.status(), absl::StrCat("cannot link from ", view.self->address(),
-                                                   " to ", to.name(), " at ", request.address));
-  }
-  (*progress.mutable_link_kinds())[to.name()] = (*link)->kind();
-  return Peer(to.name(), {plan_.epoch(), options_.incarnation, to.incarnation()}, *std::move(link));
+void Engine::DropRole() {
+  role_.reset();
+  builder_.reset();
+  ready_.reset();
 }
 
 // A peer may get a plan, and dial, before this worker has it. Such a link waits.
 void Engine::AdoptLinks() {
-  absl::MutexLock lock(&mutex_);
-  std::erase_if(offered_, [&](AcceptedLink& offer) {
-    if (offer.epoch == kProbeEpoch) {
-      probes_.push_back(std::move(offer.link));
+  absl::Status adopted;
+  {
+    absl::MutexLock lock(&mutex_);
+    std::erase_if(offered_, [&](AcceptedLink& offer) {
+      if (offer.epoch == kProbeEpoch) {
+        probes_.push_back(std::move(offer.link));
+        return true;
+      }
+      if (offer.epoch > plan_.epoch()) return !offer.link->Flush().ok();
+      if (offer.epoch == plan_.epoch() && role_) {
+        adopted.Update(builder_->Adopt(std::move(offer), *role_));
+      }
       return true;
-    }
-    if (offer.epoch > plan_.epoch()) return !offer.link->Flush().ok();
-    if (offer.epoch < plan_.epoch() || !role_) return true;
-    for (const cluster::Assignment& worker : plan_.workers()) {
-      if (worker.incarnation() != offer.peer_incarnation) continue;
-      role_->AddUpstream(Peer(worker.name(),
-                              {plan_.epoch(), options_.incarnation, worker.incarnation()},
-                              std::move(offer.link)));
-      break;
-    }
-    return true;
-  });
+    });
+  }
+  if (!adopted.ok()) ReportFault(adopted, /*own_fault=*/false);
 }
 
 void Engine::AnswerSurvey(const cluster::Survey& survey) {
@@ -239,14 +219,17 @@ void Engine::ReportUsage() {
 
 // The role ends here. The coordinator decides what comes next, and says so with a new plan.
 void Engine::ReportFault(const absl::Status& status, bool own_fault) {
-  role_.reset();
   log_.Info("plan ", plan_.epoch(), " stopped: ", status.message());
   cluster::WorkerMessage message;
   cluster::Fault& fault =
       own_fault ? *message.mutable_worker_fault() : *message.mutable_link_fault();
   fault.set_epoch(plan_.epoch());
   fault.set_cause(std::string(status.message()));
+  fault.set_damaged_from(DamagedFrom(status).value_or(0));
+  fault.set_unreachable(Unreachable(status).value_or(0));
+  // Before the links close, so that the cause arrives before the peers' complaints.
   options_.send(std::move(message));
+  DropRole();
 }
 
 }  // namespace shoal

@@ -13,7 +13,7 @@
 #include "worker/holdings.h"
 #include "worker/link/connector.h"
 #include "worker/plan_view.h"
-#include "worker/role.h"
+#include "worker/role_builder.h"
 #include "worker/source/worker_model.h"
 
 namespace shoal {
@@ -46,8 +46,7 @@ class Engine {
   absl::Status OpenModel();
   absl::Status Load(const PlanView& view);
   absl::Status TakeRole(const PlanView& view, cluster::PlanProgress& progress);
-  absl::StatusOr<Peer> Dial(const PlanView& view, const cluster::Assignment& to,
-                            cluster::PlanProgress& progress);
+  void DropRole();
   void AdoptLinks();
   void AnswerSurvey(const cluster::Survey& survey);
   void ReportUsage();
@@ -71,6 +70,9 @@ class Engine {
   std::optional<Holdings> holdings_;
   uint64_t loaded_bytes_ = 0;
   std::unique_ptr<Role> role_;
+  std::optional<RoleBuilder> builder_;  // For as long as the role.
+  // Kept back until the role is linked(), which also waits for other workers' loads.
+  std::optional<cluster::WorkerMessage> ready_;
   std::vector<std::unique_ptr<Link>> probes_;
   absl::Time usage_due_ = absl::InfiniteFuture();  // While there is work to report.
 };

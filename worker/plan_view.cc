@@ -5,6 +5,7 @@
 
 #include "common/status_macros.h"
 #include "worker/expert_exchange.h"
+#include "worker/link/nccl/library.h"
 
 namespace shoal {
 namespace {
@@ -82,7 +83,56 @@ absl::Status FindDownstream(const cluster::Plan& plan, const ModelSpec& spec, Pl
   return absl::OkStatus();
 }
 
+void FindUpstream(const cluster::Plan& plan, PlanView& view) {
+  const Slice& slice = view.slice;
+  for (const cluster::Assignment& worker : plan.workers()) {
+    if (worker.first_layer() == worker.end_layer()) continue;
+    const auto held = slice.experts.lower_bound(worker.first_layer());
+    if (slice.has_stage() ? worker.end_layer() == slice.first_layer
+                          : held != slice.experts.end() && held->first < worker.end_layer()) {
+      view.upstream.push_back(&worker);
+    }
+  }
+}
+
+absl::Status CheckGpuLinks(const cluster::Plan& plan, const PlanView& view) {
+  const cluster::Assignment& self = *view.self;
+  const auto by_nccl = [&](const cluster::Assignment* peer) {
+    return peer != nullptr && LinkedByNccl(plan, self, *peer);
+  };
+  if (std::ranges::count_if(view.upstream, by_nccl) > 1) {
+    return Invalid("a GPU shard serves the stages of two GPUs, so NCCL could deadlock");
+  }
+  for (const auto& peers : {view.upstream, view.shards, {view.next_stage}}) {
+    for (const cluster::Assignment* peer : peers) {
+      if (by_nccl(peer) && self.nccl_version() <= peer->nccl_version()) {
+        SHOAL_RETURN_IF_ERROR(CheckNccl(self, *peer));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+bool LinkedByNccl(const cluster::Plan& plan, const cluster::Assignment& a,
+                  const cluster::Assignment& b) {
+  return !plan.grpc_links_only() && !plan.without_nccl() && a.device_kind() != "cpu" &&
+         b.device_kind() != "cpu";
+}
+
+absl::Status CheckNccl(const cluster::Assignment& a, const cluster::Assignment& b) {
+  if (a.nccl_version() > 0 && a.nccl_version() == b.nccl_version()) return absl::OkStatus();
+  const cluster::Assignment& lacking = a.nccl_version() == 0 ? a : b;
+  const std::string cause =
+      lacking.nccl_version() == 0
+          ? absl::StrCat(lacking.name(), " cannot use it: ", lacking.nccl_obstacle())
+          : absl::StrCat("their versions differ: ", NcclVersionText(a.nccl_version()), " and ",
+                         NcclVersionText(b.nccl_version()));
+  return absl::FailedPreconditionError(
+      absl::StrCat("the GPUs of ", a.name(), " and ", b.name(), " are to be linked by NCCL, but ",
+                   cause, ". Put that right, or give the coordinator --link no-nccl"));
+}
 
 absl::StatusOr<PlanView> ViewPlan(const cluster::Plan& plan, const ModelSpec& spec,
                                   uint64_t incarnation) {
@@ -96,6 +146,8 @@ absl::StatusOr<PlanView> ViewPlan(const cluster::Plan& plan, const ModelSpec& sp
   if (view.self == nullptr) return view;
   SHOAL_ASSIGN_OR_RETURN(view.slice, SliceOf(*view.self, spec));
   if (view.slice.has_stage()) SHOAL_RETURN_IF_ERROR(FindDownstream(plan, spec, view));
+  FindUpstream(plan, view);
+  SHOAL_RETURN_IF_ERROR(CheckGpuLinks(plan, view));
   return view;
 }
 

@@ -18,13 +18,21 @@ struct PlanView {
   const cluster::Assignment* self = nullptr;  // Null for a spare.
   const cluster::Assignment* next_stage = nullptr;
   std::vector<const cluster::Assignment*> shards;
+  std::vector<const cluster::Assignment*> upstream;  // The stages that dial this worker.
   // By layer, then expert: an index into `shards`, or RemoteShards::kLocal.
   std::map<int, std::vector<int>> owners;
 };
 
 // Checks every index that this worker will use, and that each of its stage's experts has one owner.
+// Of two linked workers that fail CheckNccl(), it fails for the one whose NCCL is missing or older.
 absl::StatusOr<PlanView> ViewPlan(const cluster::Plan& plan, const ModelSpec& spec,
                                   uint64_t incarnation);
+
+// Whether a link between these two must be NCCL's.
+bool LinkedByNccl(const cluster::Plan& plan, const cluster::Assignment& a,
+                  const cluster::Assignment& b);
+// Fails, saying what to do, unless both have the same NCCL.
+absl::Status CheckNccl(const cluster::Assignment& a, const cluster::Assignment& b);
 
 }  // namespace shoal
 

@@ -18,6 +18,12 @@ class Role {
   virtual void Obey(cluster::CoordinatorMessage& message) = 0;
   // Does at most a layer's work, and never waits for a peer. False if there was nothing to do.
   virtual absl::StatusOr<bool> Poll() = 0;
+
+  // Whether every link that it dialled has passed its pattern test. That takes some calls to
+  // Poll(), and lasts until the workers at the other ends have loaded their own parts of the plan.
+  virtual bool linked() const { return true; }
+  // How long the caller may sleep on the doorbell after a Poll() that found nothing to do.
+  virtual absl::Duration LongestSleep() const = 0;
 };
 
 }  // namespace shoal

@@ -1,5 +1,7 @@
 #include "worker/shard_role.h"
 
+#include <algorithm>
+
 #include "common/status_macros.h"
 
 namespace shoal {
@@ -14,6 +16,12 @@ absl::StatusOr<bool> ShardRole::Poll() {
     worked = true;
   }
   return worked;
+}
+
+absl::Duration ShardRole::LongestSleep() const {
+  absl::Duration longest = absl::InfiniteDuration();
+  for (const Peer& stage : stages_) longest = std::min(longest, stage.link().LongestSleep());
+  return longest;
 }
 
 absl::Status ShardRole::Handle(const Frame& frame, Peer& stage) {

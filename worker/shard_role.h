@@ -17,6 +17,7 @@ class ShardRole final : public Role {
   void AddUpstream(Peer peer) override { stages_.push_back(std::move(peer)); }
   void Obey(cluster::CoordinatorMessage& /*message*/) override {}
   absl::StatusOr<bool> Poll() override;
+  absl::Duration LongestSleep() const override;
 
  private:
   absl::Status Handle(const Frame& frame, Peer& stage);

@@ -25,7 +25,9 @@ void StageRole::Obey(cluster::CoordinatorMessage& message) {
 
 absl::StatusOr<bool> StageRole::Poll() {
   if (downstream_.next_stage) SHOAL_RETURN_IF_ERROR(downstream_.next_stage->Flush());
+  if (previous_stage_) SHOAL_RETURN_IF_ERROR(previous_stage_->Flush());
   SHOAL_RETURN_IF_ERROR(CollectReplies());
+  if (!linked()) return false;
   // A step begins only when nothing older can move, so a cancellation has the longest to catch it.
   for (int i = 0; i < passes_.size(); ++i) {
     if (i == running_) SHOAL_RETURN_IF_ERROR(BeginNextStep());
@@ -38,6 +40,22 @@ absl::StatusOr<bool> StageRole::Poll() {
     return true;
   }
   return false;
+}
+
+bool StageRole::linked() const {
+  return !(downstream_.next_stage && downstream_.next_stage->testing()) &&
+         std::ranges::none_of(downstream_.shards, &Peer::testing);
+}
+
+absl::Duration StageRole::LongestSleep() const {
+  absl::Duration longest = absl::InfiniteDuration();
+  const auto heed = [&](const Peer& peer) {
+    longest = std::min(longest, peer.link().LongestSleep());
+  };
+  if (previous_stage_) heed(*previous_stage_);
+  if (downstream_.next_stage) heed(*downstream_.next_stage);
+  std::ranges::for_each(downstream_.shards, heed);
+  return longest;
 }
 
 absl::Status StageRole::CollectReplies() {

@@ -31,6 +31,8 @@ class StageRole final : public Role, private RemoteShards {
   void AddUpstream(Peer peer) override { previous_stage_ = std::move(peer); }
   void Obey(cluster::CoordinatorMessage& message) override;
   absl::StatusOr<bool> Poll() override;
+  bool linked() const override;
+  absl::Duration LongestSleep() const override;
 
  private:
   int count() const override { return downstream_.shards.size(); }

@@ -15,6 +15,7 @@
 #include "proto/transport.h"
 #include "shoal/cluster/cluster.grpc.pb.h"
 #include "worker/engine.h"
+#include "worker/link/nccl/library.h"
 
 namespace shoal {
 namespace {
@@ -45,6 +46,11 @@ class Worker {
     join_.set_cpus(UsableCpus());
     join_.set_memory_bytes(options.memory_bytes.value_or(PlannableMemory()));
     join_.set_memory_is_the_hosts(!options.memory_bytes);
+    if (device.info().kind != "cpu") {
+      const absl::StatusOr<int> nccl = NcclVersion();
+      join_.set_nccl_version(nccl.value_or(0));
+      join_.set_nccl_obstacle(std::string(nccl.status().message()));
+    }
     if (join_.threads() > join_.cpus()) {
       log.Warning(join_.threads(), " threads share ", join_.cpus(),
                   " CPUs, which is slower than --threads ", join_.cpus());

@@ -68,7 +68,7 @@ class Listener final : public LinkListener, public cluster::Peer::Service {
     reply.mutable_hello()->set_incarnation(incarnation_);
     if (hello.has_rings()) Describe(bell_.handle(), *reply.mutable_hello()->mutable_doorbell());
     if (!stream->Write(reply)) return grpc::Status::CANCELLED;
-    accept_({hello.incarnation(), hello.epoch(), *std::move(link)});
+    accept_({hello.incarnation(), hello.epoch(), *std::move(link), hello.nccl_id()});
     pipe->Serve(*stream, cancel);
     return grpc::Status::OK;
   }
@@ -97,6 +97,7 @@ absl::StatusOr<std::unique_ptr<Link>> DialLink(const DialRequest& request, const
   cluster::LinkHello& hello = *greeting.mutable_hello();
   hello.set_incarnation(request.own_incarnation);
   hello.set_epoch(request.epoch);
+  hello.set_nccl_id(request.nccl_id);
   std::optional<SharedSegment> rings;
   if (request.ring_bytes > 0) {
     SHOAL_ASSIGN_OR_RETURN(rings, SharedSegment::Create(ShmLinkBytes(request.ring_bytes)));

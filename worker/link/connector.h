@@ -19,6 +19,7 @@ struct DialRequest {
   uint64_t peer_incarnation = 0;  // Any other process at that address is an error.
   uint64_t epoch = 0;
   size_t ring_bytes = 0;  // Zero for a gRPC link, else shared memory with rings of this size.
+  std::string nccl_id;    // Set if both ends are to build an NCCL link on this one.
 };
 
 // `bell` must outlive the link.
@@ -28,6 +29,7 @@ struct AcceptedLink {
   uint64_t peer_incarnation;
   uint64_t epoch;
   std::unique_ptr<Link> link;
+  std::string nccl_id;
 };
 
 // Accepts links until destroyed, which also ends them.

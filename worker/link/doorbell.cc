@@ -4,6 +4,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <thread>
+
 #include "common/status_macros.h"
 
 namespace shoal {
@@ -26,7 +28,9 @@ void Doorbell::Ring() const {
 }
 
 void Doorbell::Wait(uint32_t seen, absl::Duration timeout) const {
-  if (spinner_.Until([&] { return rings() != seen; })) return;
+  if (timeout <= absl::ZeroDuration()) return std::this_thread::yield();
+  // A caller with so short a timeout is watching something else, which a spin would not see.
+  if (timeout >= absl::Milliseconds(1) && spinner_.Until([&] { return rings() != seen; })) return;
   state().sleeping.store(1);
   const timespec relative = absl::ToTimespec(timeout);
   syscall(SYS_futex, &state().rings, FUTEX_WAIT, seen, &relative, nullptr, 0);

@@ -9,7 +9,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "proto/outbox.h"
-#include "shoal/cluster/cluster.pb.h"
+#include "shoal/cluster/link.pb.h"
 #include "worker/link/doorbell.h"
 #include "worker/link/link.h"
 

@@ -1,0 +1,1 @@
+target_sources(shoal_worker PRIVATE absent.cc)
