@@ -11,6 +11,7 @@ add_library(shoal_kernels STATIC
   expert_choice.cc
   host_device.cc
   host_exp.cc
+  host_sampling.cc
   integer_block.cc
   memory_check.cc
   open_device.cc
@@ -26,6 +27,8 @@ add_library(shoal_kernels STATIC
 target_link_libraries(shoal_kernels PUBLIC shoal_common)
 # Converting weights at load is worth vectorizing. Neither flag changes a result.
 set_source_files_properties(row_codec.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+# So are loops over the vocabulary.
+set_source_files_properties(host_sampling.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 # cpu/simd/ is built once for each kernel set, and nothing else gets the set's instructions.
 function(shoal_add_kernel_set name)

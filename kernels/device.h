@@ -12,6 +12,7 @@
 #include "kernels/allocation.h"
 #include "kernels/device_memory.h"
 #include "kernels/operands.h"
+#include "kernels/sampling.h"
 #include "kernels/shapes.h"
 
 namespace shoal {
@@ -100,6 +101,21 @@ class Device {
   // Rotates all of each head in place. `angles` is [rows][cols / 2] pairs of cosine and sine.
   virtual void Rope(View x, DeviceSpan<const float> angles, RopePairing pairing) = 0;
 
+  // A device on which each call costs a launch does each of these two in one, with the same bits.
+  // `out` may be `x`.
+  virtual void AddAndNorm(View x, float scale, View sum, DeviceSpan<const float> weight,
+                          float epsilon, View out) {
+    AddScaled(x, scale, sum);
+    RmsNorm(sum, weight, epsilon, out);
+  }
+  virtual void NormAndRope(const RotatedHeads& queries, const RotatedHeads& keys, float epsilon,
+                           DeviceSpan<const float> angles, RopePairing pairing) {
+    for (const RotatedHeads& heads : {queries, keys}) {
+      if (!heads.weight.empty()) RmsNorm(heads.normed, heads.weight, epsilon, heads.normed);
+      Rope(heads.rotated, angles, pairing);
+    }
+  }
+
   // Multiplies one input by several matrices, quantizing it as each needs.
   virtual void MatMul(View x, std::span<const Product> products, DeviceBytes workspace) = 0;
   // `out` may be `x`.
@@ -109,7 +125,7 @@ class Device {
   // `values` is unused if the cache has values_in_keys.
   virtual void StoreKv(View keys, View values, const PagedBatch& batch, const KvCache& cache) = 0;
   // Causal attention over the cache, which already holds the batch's own rows. What the pages hold
-  // beyond a row's position, even NaN, has no effect on it.
+  // beyond a row's position, even NaN, has no effect on it. Its bits depend on the kind of device.
   virtual void Attend(View queries, const PagedBatch& batch, const KvCache& cache, float scale,
                       View out, DeviceBytes workspace) = 0;
 
@@ -126,6 +142,9 @@ class Device {
   // sum[row] += scale * (the sum, in rank order, of weights[row][rank] * outputs[row][rank]).
   virtual void Combine(DeviceSpan<const uint16_t> outputs, DeviceSpan<const float> weights,
                        int top_k, float scale, View sum) = 0;
+
+  // Chooses or scores a token for each row. `workspace` has SamplingWorkspaceBytes.
+  virtual void Sample(const SamplingBatch& batch, DeviceBytes workspace) = 0;
 };
 
 }  // namespace shoal

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/activations.h"
 #include "kernels/checksum.h"
+#include "kernels/host_sampling.h"
 #include "kernels/workspace.h"
 
 namespace shoal {
@@ -123,6 +124,10 @@ void HostDevice::CountRoutes(DeviceSpan<const int32_t> routes, DeviceSpan<const 
   for (size_t i = 0; i < routes.size; ++i) {
     if (!std::isnan(weights.data[i])) ++counts.data[routes.data[i]];
   }
+}
+
+void HostDevice::Sample(const SamplingBatch& batch, DeviceBytes workspace) {
+  SampleOnHost(batch, exp_, workspace);
 }
 
 }  // namespace shoal

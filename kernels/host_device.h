@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kernels/device.h"
+#include "kernels/host_exp.h"
 
 namespace shoal {
 
@@ -30,12 +31,14 @@ class HostDevice : public Device {
   void Copy(View from, View to) final;
   void CountRoutes(DeviceSpan<const int32_t> routes, DeviceSpan<const float> weights,
                    DeviceSpan<uint64_t> counts) final;
+  void Sample(const SamplingBatch& batch, DeviceBytes workspace) final;
 
  private:
   // LoadRows, once its arguments are checked. `to` is where the first row's group begins.
   virtual void PackRows(DType type, int rows, int cols, const std::byte* from, std::byte* to) = 0;
 
   DeviceInfo info_;
+  ShiftedExp exp_ = FastestShiftedExp();
 };
 
 }  // namespace shoal

@@ -17,6 +17,14 @@ struct Product {
   View out;
 };
 
+// Heads to normalize in place, unless `weight` is empty, and then to rotate. The two views are
+// parts of the same heads.
+struct RotatedHeads {
+  View normed;
+  DeviceSpan<const float> weight;
+  View rotated;
+};
+
 struct KvCache {
   KvShape shape;
   DeviceBytes pages;  // Each is KvPageBytes(shape) long.

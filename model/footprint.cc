@@ -67,6 +67,7 @@ class ScratchSizer {
     Grow(sizes_.lane.angles, Floats(2 * spec_.rope.frequencies.size()));
     Grow(sizes_.lane.sequences, sequences * sizeof(SequenceSpan));
     Grow(sizes_.lane.pages, sequences * CeilDiv(shape_.context, kPageTokens) * sizeof(int32_t));
+    Grow(sizes_.lane.not_finite, rows_ * sizeof(int32_t));
     Grow(sizes_.normed, Floats(spec_.width));
     Grow(sizes_.index, rows_ * sizeof(int32_t));
     for (int index = slice.first_layer; index < slice.end_layer; ++index) {
@@ -82,13 +83,7 @@ class ScratchSizer {
     }
     const int hand_offs = (slice.embeds() ? 0 : 1) + (slice.samples(spec_) ? 0 : 1);
     sizes_.allowance += hand_offs * kFrameCopies * HandOffBytes(spec_, shape_);
-    if (slice.samples(spec_)) {
-      sizes_.allowance += spec_.vocab * (2 * sizeof(float) + sizeof(int32_t));
-      const size_t logits = std::min<size_t>(rows_, kLogitRows) * spec_.vocab * sizeof(float);
-      Grow(sizes_.temporary, logits);
-      Grow(sizes_.staging, logits);
-      AddMatMul(1, spec_.width);
-    }
+    if (slice.samples(spec_)) AddSampling();
   }
 
   void AddExperts(const MoeSpec& moe) {
@@ -127,6 +122,18 @@ class ScratchSizer {
     return RoundUp(rows_ * per_row * sizeof(float), kDeviceAlignment);
   }
 
+  void AddSampling() {
+    const size_t rows = std::min<size_t>(rows_, kLogitRows);
+    Grow(sizes_.temporary, rows * spec_.vocab * sizeof(float));
+    AddMatMul(1, spec_.width);
+    Grow(sizes_.sampling_rules, rows * sizeof(SamplingRule));
+    Grow(sizes_.sampling_lists, MostListedTokens(spec_.vocab) * sizeof(TokenValue));
+    Grow(sizes_.sampled, rows * sizeof(SampledRow));
+    Grow(sizes_.workspace, SamplingWorkspaceBytes(spec_.vocab));
+    // The lists are longer than a row of logits.
+    Grow(sizes_.staging, std::max(sizes_.sampling_rules + sizes_.sampling_lists, sizes_.sampled));
+    sizes_.allowance += sizes_.sampling_lists;
+  }
   void AddMatMul(int heads, int cols) {
     Grow(sizes_.workspace, MatMulWorkspaceBytes(rows_, heads, cols, threads_));
   }
@@ -322,9 +329,10 @@ size_t KvBytes(const LayerSpec& layer, const RunShape& shape) {
 }
 
 size_t ScratchSizes::device_bytes() const {
-  return lanes * (lane.residual + lane.angles + lane.sequences + lane.pages + lane.routes +
-                  lane.route_weights + lane.expert_outputs) +
-         normed + temporary + index + expert_input + gathered + workspace + clock + expert_counts;
+  return lanes * (lane.residual + lane.angles + lane.sequences + lane.pages + lane.not_finite +
+                  lane.routes + lane.route_weights + lane.expert_outputs) +
+         normed + temporary + index + expert_input + gathered + workspace + sampling_rules +
+         sampling_lists + sampled + clock + expert_counts;
 }
 
 ScratchSizes ScratchOf(const ModelSpec& spec, const Slice& slice, const RunShape& shape,

@@ -102,6 +102,7 @@ struct ScratchSizes {
     size_t angles = 0;
     size_t sequences = 0;
     size_t pages = 0;
+    size_t not_finite = 0;
     size_t routes = 0;
     size_t route_weights = 0;
     size_t expert_outputs = 0;
@@ -115,10 +116,13 @@ struct ScratchSizes {
   size_t expert_input = 0;
   size_t gathered = 0;
   size_t workspace = 0;
+  size_t sampling_rules = 0;
+  size_t sampling_lists = 0;
+  size_t sampled = 0;
   size_t clock = kDeviceAlignment;
   size_t expert_counts = 0;
   size_t staging = 0;  // On the host.
-  // Host memory that grows with use: the sampler's arrays, a step's description, and frames on
+  // Host memory that grows with use: the sampler's lists, a step's description, and frames on
   // their way through links. docs/memory.md says what it allows for.
   size_t allowance = 0;
 

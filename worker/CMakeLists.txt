@@ -11,8 +11,6 @@ add_library(shoal_compute STATIC
   step_check.cc
   tensor_reader.cc)
 target_link_libraries(shoal_compute PUBLIC shoal_messages shoal_model)
-# Its loops over the vocabulary are worth vectorizing.
-set_source_files_properties(sampler.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 add_library(shoal_worker STATIC
   engine.cc

@@ -5,14 +5,22 @@
 #include "absl/strings/str_format.h"
 #include "common/portable_math.h"
 #include "common/status_macros.h"
-#include "worker/step_check.h"
 
 namespace shoal {
+namespace {
+
+bool Decodes(const cluster::SequenceStep& sequence) {
+  return sequence.tokens_size() == 1 && OutputRows(sequence) == 1;
+}
+
+}  // namespace
 
 ForwardPass::ForwardPass(Holdings& holdings, const Lane& lane, RemoteShards& shards)
     : holdings_(holdings),
       lane_(lane),
       exchange_(holdings, lane, shards),
+      checker_(holdings.spec().vocab, holdings.shape()),
+      self_contained_(shards.count() == 0 && !holdings.slice().caches_experts()),
       layer_(holdings.slice().end_layer) {
   integers_.reserve(std::max<size_t>(lane.pages.size, holdings.shape().step_rows));
   angles_.reserve(lane.angles.size);
@@ -21,14 +29,21 @@ ForwardPass::ForwardPass(Holdings& holdings, const Lane& lane, RemoteShards& sha
 
 absl::Status ForwardPass::Begin(std::span<const std::byte> activations,
                                 absl::FunctionRef<bool(uint64_t)> cancelled) {
-  SHOAL_RETURN_IF_ERROR(CheckStep(step_, holdings_.spec(), holdings_.shape()));
-  SHOAL_RETURN_IF_ERROR(TakeInput(activations, cancelled));
+  return Start({activations.data(), activations.size()}, /*on_device=*/false, cancelled);
+}
+
+absl::Status ForwardPass::Start(DeviceSpan<const std::byte> activations, bool on_device,
+                                absl::FunctionRef<bool(uint64_t)> cancelled) {
+  SHOAL_RETURN_IF_ERROR(checker_.Check(step_));
+  SHOAL_RETURN_IF_ERROR(TakeInput(activations, on_device, cancelled));
   DescribeRows();
-  layer_ = batch_.residual.rows > 0 ? holdings_.slice().first_layer : holdings_.slice().end_layer;
+  rows_ = batch_.residual.rows;
+  recurring_ = self_contained_ && std::ranges::all_of(step_.sequences(), Decodes);
+  layer_ = rows_ > 0 ? holdings_.slice().first_layer : holdings_.slice().end_layer;
   return absl::OkStatus();
 }
 
-absl::Status ForwardPass::TakeInput(std::span<const std::byte> activations,
+absl::Status ForwardPass::TakeInput(DeviceSpan<const std::byte> activations, bool on_device,
                                     absl::FunctionRef<bool(uint64_t)> cancelled) {
   const ModelSpec& spec = holdings_.spec();
   Scratch& scratch = holdings_.scratch();
@@ -38,20 +53,25 @@ absl::Status ForwardPass::TakeInput(std::span<const std::byte> activations,
 
   size_t due = 0;
   for (const auto& sequence : sequences) due += sequence.tokens_size() * row_bytes;
-  if (activations.size() != due) {
+  if (activations.size != due) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("%d bytes of activations where %d were due", activations.size(), due));
+        absl::StrFormat("%d bytes of activations where %d were due", activations.size, due));
   }
 
   integers_.clear();
   int kept = 0;
   for (int i = 0; i < sequences.size(); ++i) {
     const auto& tokens = sequences[i].tokens();
-    const std::span<const std::byte> own = activations.first(tokens.size() * row_bytes);
-    activations = activations.subspan(own.size());
+    const DeviceSpan<const std::byte> own = activations.first(tokens.size() * row_bytes);
+    activations = activations.subspan(own.size, activations.size - own.size);
     if (cancelled(sequences[i].id())) continue;
-    scratch.Send(own,
-                 lane_.residual.as<std::byte>().subspan(integers_.size() * row_bytes, own.size()));
+    const DeviceBytes to =
+        lane_.residual.as<std::byte>().subspan(integers_.size() * row_bytes, own.size);
+    if (!on_device) {
+      scratch.Send(std::span(own.data, own.size), to);
+    } else if (!own.empty()) {
+      holdings_.device().CopyRows(own.data, {}, to.data, {}, tokens.size(), row_bytes);
+    }
     integers_.insert(integers_.end(), tokens.begin(), tokens.end());
     sequences.SwapElements(kept++, i);
   }
@@ -94,12 +114,25 @@ void ForwardPass::DescribeRows() {
 }
 
 absl::Status ForwardPass::Advance() {
+  if (!recurring_) return AdvanceLayer();
+  // All in one call, so that nothing of the caller's comes between the brackets.
+  absl::Status status;
+  holdings_.device().BeginRecurring();
+  while (status.ok() && !finished()) status = AdvanceLayer();
+  holdings_.device().EndRecurring();
+  return status;
+}
+
+absl::Status ForwardPass::AdvanceLayer() {
   const ModelSpec& spec = holdings_.spec();
   const View& residual = batch_.residual;
   holdings_.Charge(Activity::kOther);
   if (!routed_) {
     RunMixer(holdings_, layer_, batch_);
-    if (layer_ + 1 == spec.layers.size()) KeepOutputRows();
+    if (layer_ + 1 == spec.layers.size()) {
+      FlagRows();
+      KeepOutputRows();
+    }
     if (spec.layers[layer_].moe() == nullptr) {
       RunDenseFfn(holdings_, layer_++, residual);
       holdings_.Charge(Activity::kLayers);
@@ -138,43 +171,68 @@ void ForwardPass::KeepOutputRows() {
       scratch.normed.as<std::byte>().data, {}, rows, kept.cols * sizeof(float));
   batch_.residual.rows = rows;
   holdings_.device().Copy(kept, batch_.residual);
+  NormalizeForFfn(holdings_, layer_, batch_.residual);
+}
+
+void ForwardPass::FlagRows() {
+  holdings_.device().FlagNotFinite(batch_.residual, lane_.not_finite.first(rows_));
+}
+
+absl::Status ForwardPass::MarkNotFinite() {
+  SHOAL_ASSIGN_OR_RETURN(std::span<const int32_t> flags,
+                         holdings_.scratch().Fetch(lane_.not_finite.first(rows_)));
+  for (cluster::SequenceStep& sequence : *step_.mutable_sequences()) {
+    const std::span own = flags.first(sequence.tokens_size());
+    flags = flags.subspan(own.size());
+    if (sequence.not_finite_before() == 0 && std::ranges::count(own, 1) > 0) {
+      sequence.set_not_finite_before(holdings_.slice().end_layer);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DeviceSpan<const std::byte>> ForwardPass::DeviceActivations() {
+  FlagRows();
+  SHOAL_RETURN_IF_ERROR(MarkNotFinite());
+  return lane_.residual.first(rows_ * batch_.residual.row_stride).as<const std::byte>();
 }
 
 absl::StatusOr<std::span<const std::byte>> ForwardPass::Activations() {
-  const size_t floats = batch_.residual.rows * batch_.residual.row_stride;
-  return holdings_.scratch().Fetch(lane_.residual.first(floats).as<std::byte>());
+  SHOAL_ASSIGN_OR_RETURN(const DeviceSpan<const std::byte> rows, DeviceActivations());
+  return holdings_.scratch().Fetch(rows);
 }
 
 absl::Status ForwardPass::Sample(Sampler& sampler, cluster::StepResult& result) {
-  const ModelSpec& spec = holdings_.spec();
   holdings_.Charge(Activity::kOther);
   result.Clear();
   result.set_epoch(step_.epoch());
   result.set_id(step_.id());
-  std::span<float> tile;
-  int row = 0;
+  int done = 0;
+  const auto finish_tile = [&] {
+    const View logits = RunOutputHead(holdings_, batch_.residual.Rows(done, sampler.rows()));
+    done += logits.rows;
+    return sampler.Finish(holdings_.device(), holdings_.scratch(), logits,
+                          holdings_.spec().logit_scale);
+  };
   for (const cluster::SequenceStep& sequence : step_.sequences()) {
     cluster::SequenceResult& out = *result.add_sequences();
     out.set_id(sequence.id());
-    for (int output = 0; output < OutputRows(sequence); ++output, ++row) {
-      if (tile.empty()) {
-        const int count = std::min(kLogitRows, batch_.residual.rows - row);
-        SHOAL_ASSIGN_OR_RETURN(tile, holdings_.scratch().Fetch(RunOutputHead(
-                                         holdings_, batch_.residual.Rows(row, count))));
-      }
-      const std::span<float> logits = tile.first(spec.vocab);
-      tile = tile.subspan(spec.vocab);
-      if (!sampler.Load(logits, spec.logit_scale)) {
-        out.set_not_finite(true);
-      } else if (output < sequence.targets_size()) {
-        sampler.Score(sequence.targets(output), sequence.alternatives(), *out.add_rows());
-      } else {
-        sampler.Sample(sequence.sampling(), sequence.first_position() + sequence.tokens_size(),
-                       sequence.alternatives(), *out.add_rows());
-      }
+    for (int output = 0; output < OutputRows(sequence); ++output) {
+      while (!sampler.Add(sequence, output, out)) SHOAL_RETURN_IF_ERROR(finish_tile());
     }
   }
+  if (sampler.rows() > 0) SHOAL_RETURN_IF_ERROR(finish_tile());
   holdings_.Charge(Activity::kOutput);
+
+  // The rows were flagged once all of their KV was stored. Anything later shows in the logits.
+  SHOAL_RETURN_IF_ERROR(MarkNotFinite());
+  for (int i = 0; i < step_.sequences_size(); ++i) {
+    cluster::SequenceResult& out = *result.mutable_sequences(i);
+    const int before = step_.sequences(i).not_finite_before();
+    if (before == 0 && !out.not_finite()) continue;
+    out.set_not_finite(true);
+    out.set_not_finite_before(before != 0 ? before : holdings_.slice().end_layer);
+  }
   return absl::OkStatus();
 }
 

@@ -20,18 +20,20 @@ class Ops {
   void NormalizeInput(DeviceVector weight) {
     device.RmsNorm(residual_, weight, spec.norm_epsilon, normed);
   }
-  void NormalizeIfWeighted(View x, DeviceVector weight) {
-    if (!weight.empty()) device.RmsNorm(x, weight, spec.norm_epsilon, x);
-  }
   void MatMul(View x, std::initializer_list<Product> products) {
     device.MatMul(x, {products.begin(), products.size()}, scratch.workspace);
   }
-  void Rope(View x, int first, const Batch& batch) {
-    device.Rope(x.Cols(first, 2 * spec.rope.frequencies.size()), batch.angles, spec.rope.pairing);
+  // The part of each head that rotates.
+  View Rotated(View x, int first) const { return x.Cols(first, 2 * spec.rope.frequencies.size()); }
+  void NormAndRope(const RotatedHeads& queries, const RotatedHeads& keys, float epsilon,
+                   const Batch& batch) {
+    device.NormAndRope(queries, keys, epsilon, batch.angles, spec.rope.pairing);
   }
-  void AddProjection(View heads, const Linear& output) {
+  // Leaves the FFN's input in `normed`, if there is an FFN.
+  void AddProjection(View heads, const Linear& output, DeviceVector ffn_norm) {
     MatMul(heads.JoinHeads(), {output.Into(normed)});
-    device.AddScaled(normed, spec.residual_scale, residual_);
+    if (ffn_norm.empty()) return device.AddScaled(normed, spec.residual_scale, residual_);
+    device.AddAndNorm(normed, spec.residual_scale, residual_, ffn_norm, spec.norm_epsilon, normed);
   }
   void AddFfn(const FfnTensors& ffn, const std::byte* slot) {
     device.Ffn(normed, ffn.shape(), slot, normed, scratch.workspace);
@@ -48,7 +50,7 @@ class Ops {
   ViewCutter temporary_;
 };
 
-void RunGqa(Ops& ops, const GqaSpec& gqa, const GqaWeights& weights, const KvCache& cache,
+View RunGqa(Ops& ops, const GqaSpec& gqa, const GqaWeights& weights, const KvCache& cache,
             const Batch& batch) {
   const View queries = ops.Temporary(gqa.heads, gqa.head_dim);
   const View keys = ops.Temporary(gqa.kv_heads, gqa.head_dim);
@@ -59,18 +61,16 @@ void RunGqa(Ops& ops, const GqaSpec& gqa, const GqaWeights& weights, const KvCac
   ops.MatMul(ops.normed,
              {weights.query.Into(queries.JoinHeads()), weights.key.Into(keys.JoinHeads()),
               weights.value.Into(values.JoinHeads())});
-  ops.NormalizeIfWeighted(queries, weights.query_norm);
-  ops.NormalizeIfWeighted(keys, weights.key_norm);
-  ops.Rope(queries, 0, batch);
-  ops.Rope(keys, 0, batch);
+  ops.NormAndRope({queries, weights.query_norm, ops.Rotated(queries, 0)},
+                  {keys, weights.key_norm, ops.Rotated(keys, 0)}, ops.spec.norm_epsilon, batch);
   ops.device.StoreKv(keys, values, batch.paging, cache);
   ops.device.Attend(queries, batch.paging, cache, gqa.scale, attended, ops.scratch.workspace);
-  ops.AddProjection(attended, weights.output);
+  return attended;
 }
 
 // Keys and values are never expanded. Each query is moved into the latent space instead, and what
 // it attends to is moved back out.
-void RunMla(Ops& ops, const MlaSpec& mla, const MlaWeights& weights, const KvCache& cache,
+View RunMla(Ops& ops, const MlaSpec& mla, const MlaWeights& weights, const KvCache& cache,
             const Batch& batch) {
   const View low_rank = ops.Temporary(1, weights.query_down.weight.rows);
   const View latent = ops.Temporary(1, mla.latent_dim + mla.rope_dim);
@@ -87,19 +87,26 @@ void RunMla(Ops& ops, const MlaSpec& mla, const MlaWeights& weights, const KvCac
   } else {
     ops.MatMul(ops.normed, {weights.query.Into(queries.JoinHeads()), weights.latent.Into(latent)});
   }
-  const View unrotated = latent.Cols(0, mla.latent_dim);
-  ops.device.RmsNorm(unrotated, weights.latent_norm, MlaSpec::kInnerNormEpsilon, unrotated);
-  ops.Rope(latent, mla.latent_dim, batch);
+  ops.NormAndRope(
+      {{}, {}, ops.Rotated(queries, mla.nope_dim)},
+      {latent.Cols(0, mla.latent_dim), weights.latent_norm, ops.Rotated(latent, mla.latent_dim)},
+      MlaSpec::kInnerNormEpsilon, batch);
   ops.device.StoreKv(latent, {}, batch.paging, cache);
 
   ops.MatMul(queries.Cols(0, mla.nope_dim),
              {weights.key_up.Into(absorbed.Cols(0, mla.latent_dim))});
   ops.device.Copy(queries.Cols(mla.nope_dim, mla.rope_dim),
                   absorbed.Cols(mla.latent_dim, mla.rope_dim));
-  ops.Rope(absorbed, mla.latent_dim, batch);
   ops.device.Attend(absorbed, batch.paging, cache, mla.scale, attended, ops.scratch.workspace);
   ops.MatMul(attended, {weights.value_up.Into(values)});
-  ops.AddProjection(values, weights.output);
+  return values;
+}
+
+// Empty if the layer has no FFN.
+DeviceVector FfnNormOf(const LayerWeights& weights) {
+  if (const auto* dense = std::get_if<DenseWeights>(&weights.ffn)) return dense->norm;
+  if (const auto* moe = std::get_if<MoeWeights>(&weights.ffn)) return moe->norm;
+  return {};
 }
 
 const MoeSpec& MoeOf(const Holdings& holdings, int layer) {
@@ -110,22 +117,31 @@ const MoeSpec& MoeOf(const Holdings& holdings, int layer) {
 
 void RunMixer(Holdings& holdings, int layer, const Batch& batch) {
   const auto& spec = holdings.spec().layers[layer].mixer;
-  const auto& weights = holdings.layer(layer).mixer;
+  const LayerWeights& weights = holdings.layer(layer);
   Ops ops(holdings, batch.residual);
   if (const auto* gqa = std::get_if<GqaSpec>(&spec)) {
-    RunGqa(ops, *gqa, std::get<GqaWeights>(weights), holdings.kv(layer), batch);
+    const auto& own = std::get<GqaWeights>(weights.mixer);
+    ops.AddProjection(RunGqa(ops, *gqa, own, holdings.kv(layer), batch), own.output,
+                      FfnNormOf(weights));
   } else if (const auto* mla = std::get_if<MlaSpec>(&spec)) {
-    RunMla(ops, *mla, std::get<MlaWeights>(weights), holdings.kv(layer), batch);
+    const auto& own = std::get<MlaWeights>(weights.mixer);
+    ops.AddProjection(RunMla(ops, *mla, own, holdings.kv(layer), batch), own.output,
+                      FfnNormOf(weights));
+  } else {
+    NormalizeForFfn(holdings, layer, batch.residual);
   }
+}
+
+void NormalizeForFfn(Holdings& holdings, int layer, View residual) {
+  const DeviceVector weight = FfnNormOf(holdings.layer(layer));
+  if (!weight.empty()) Ops(holdings, residual).NormalizeInput(weight);
 }
 
 void RunDenseFfn(Holdings& holdings, int layer, View residual) {
   const auto* dense = std::get_if<DenseSpec>(&holdings.spec().layers[layer].ffn);
   if (dense == nullptr) return;
   const auto& weights = std::get<DenseWeights>(holdings.layer(layer).ffn);
-  Ops ops(holdings, residual);
-  ops.NormalizeInput(weights.norm);
-  ops.AddFfn(dense->ffn, weights.slot);
+  Ops(holdings, residual).AddFfn(dense->ffn, weights.slot);
 }
 
 void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& lane) {
@@ -134,7 +150,6 @@ void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& la
   const size_t routes = residual.rows * moe.routing.top_k;
   Ops ops(holdings, residual);
   const View logits = ops.Temporary(1, moe.experts.size());
-  ops.NormalizeInput(weights.norm);
   ops.MatMul(ops.normed, {weights.router.Into(logits)});
   ops.device.Route(logits, weights.choice_bias, moe.routing, lane.routes.first(routes),
                    lane.route_weights.first(routes));
@@ -158,7 +173,6 @@ absl::Status RunHeldExperts(Holdings& holdings, int layer, int rows, const Lane&
 void RunSharedExpert(Holdings& holdings, int layer, View residual) {
   const MoeSpec& moe = MoeOf(holdings, layer);
   if (!moe.shared) return;
-  // The input that RouteToExperts normalized is still there.
   Ops(holdings, residual)
       .AddFfn(*moe.shared, std::get<MoeWeights>(holdings.layer(layer).ffn).shared_slot);
 }
@@ -178,12 +192,12 @@ size_t ExpertOutputRowBytes(const MoeSpec& moe) {
   return moe.experts[0].down.rows * sizeof(uint16_t);
 }
 
-DeviceSpan<float> RunOutputHead(Holdings& holdings, View residual) {
+View RunOutputHead(Holdings& holdings, View residual) {
   Ops ops(holdings, residual);
   const View logits = ops.Temporary(1, ops.spec.vocab);
   ops.NormalizeInput(holdings.output_norm());
   ops.MatMul(ops.normed, {{holdings.output(), {}, logits}});
-  return {logits.data, static_cast<size_t>(logits.rows) * logits.cols};
+  return logits;
 }
 
 }  // namespace shoal

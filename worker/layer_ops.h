@@ -14,8 +14,12 @@ struct Batch {
   PagedBatch paging;
 };
 
-// Adds the layer's attention, if it has any, to the residual stream.
+// Adds the layer's attention, if it has any, to the residual stream, and then does as
+// NormalizeForFfn.
 void RunMixer(Holdings& holdings, int layer, const Batch& batch);
+
+// Leaves the input of the layer's FFN, dense or not, in the scratch's `normed`.
+void NormalizeForFfn(Holdings& holdings, int layer, View residual);
 
 // Adds the layer's dense FFN, if it has one.
 void RunDenseFfn(Holdings& holdings, int layer, View residual);
@@ -33,7 +37,7 @@ size_t ExpertInputRowBytes(const MoeSpec& moe);
 size_t ExpertOutputRowBytes(const MoeSpec& moe);
 
 // Returns the unscaled logits of at most kLogitRows rows, in the scratch.
-DeviceSpan<float> RunOutputHead(Holdings& holdings, View residual);
+View RunOutputHead(Holdings& holdings, View residual);
 
 }  // namespace shoal
 

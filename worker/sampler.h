@@ -5,41 +5,55 @@
 #include <span>
 #include <vector>
 
-#include "kernels/host_exp.h"
+#include "absl/status/status.h"
+#include "kernels/sampling.h"
 #include "shoal/cluster/step.pb.h"
+#include "worker/scratch.h"
 
 namespace shoal {
 
-// Turns a row of logits into a token and log-probabilities. The result depends only on the logits,
-// the settings and the position. It allocates nothing once built.
+// Turns rows of logits into tokens and log-probabilities. A row's result depends only on its
+// logits, the settings and the position.
 class Sampler {
  public:
-  explicit Sampler(int vocab) : adjusted_(vocab), weights_(vocab), order_(vocab) {}
+  explicit Sampler(int vocab);
+
+  // For logits on a device, a tile of rows at a time. These allocate nothing.
+
+  // Adds one of the sequence's output rows to the tile. False if the tile is full.
+  bool Add(const cluster::SequenceStep& sequence, int output, cluster::SequenceResult& result);
+  int rows() const { return rules_.size(); }
+  // Waits for the device, adds each row to its result, and empties the tile. `logits` are unscaled,
+  // and cross to the host only if they are asked for.
+  absl::Status Finish(Device& device, Scratch& scratch, View logits, float scale);
+
+  // For one row of logits on the host.
 
   // Scales `logits` in place, and uses them until the next Load. False if any is not finite.
   bool Load(std::span<float> logits, float scale);
-
   // Reports the model's own log-probability of `token`, and of the likeliest `alternatives`.
   void Score(int32_t token, int alternatives, cluster::RowResult& result);
-
   // Chooses the token at `position`.
   void Sample(const cluster::Sampling& sampling, int position, int alternatives,
               cluster::RowResult& result);
 
  private:
-  // The logits after bias and penalties.
-  std::span<const float> Adjust(const cluster::Sampling& sampling);
-  int32_t Choose(const cluster::Sampling& sampling, int position);
-  // Sets weights_ to exp((score - max) / temperature), and returns their sum in fixed point.
-  uint64_t Weigh(std::span<const float> scores, float max, float temperature);
-  // Puts the best `count` tokens first in order_, given that the best `sorted` are there.
-  void SortBest(std::span<const float> scores, int sorted, int count);
+  struct Destination {
+    cluster::SequenceResult* result;
+    bool wants_logits;
+  };
 
-  ShiftedExp exp_ = FastestShiftedExp();
-  std::span<float> logits_;
-  std::vector<float> adjusted_;
-  std::vector<float> weights_;
-  std::vector<int32_t> order_;
+  SamplingRule RuleForTarget(int32_t token, int alternatives) const;
+  // Appends to lists_.
+  SamplingRule RuleFor(const cluster::Sampling& sampling, int position, int alternatives);
+  absl::Status RunTile(Device& device, Scratch& scratch, View logits, float scale);
+  void RunLoaded(const SamplingRule& rule, cluster::RowResult& result);
+
+  int vocab_;
+  std::vector<SamplingRule> rules_;
+  std::vector<TokenValue> lists_;
+  std::vector<Destination> destinations_;
+  std::span<float> loaded_;
 };
 
 }  // namespace shoal

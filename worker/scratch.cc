@@ -24,6 +24,7 @@ absl::StatusOr<Scratch> Scratch::Create(Device& device, const ScratchSizes& size
     place(lane.angles, sizes.lane.angles);
     place(lane.sequences, sizes.lane.sequences);
     place(lane.pages, sizes.lane.pages);
+    place(lane.not_finite, sizes.lane.not_finite);
     place(lane.routes, sizes.lane.routes);
     place(lane.route_weights, sizes.lane.route_weights);
     place(lane.expert_outputs, sizes.lane.expert_outputs);
@@ -34,6 +35,9 @@ absl::StatusOr<Scratch> Scratch::Create(Device& device, const ScratchSizes& size
   place(scratch.expert_input, sizes.expert_input);
   place(scratch.gathered, sizes.gathered);
   place(scratch.workspace, sizes.workspace);
+  place(scratch.sampling_rules, sizes.sampling_rules);
+  place(scratch.sampling_lists, sizes.sampling_lists);
+  place(scratch.sampled, sizes.sampled);
   place(scratch.clock, sizes.clock);
   place(scratch.expert_counts, sizes.expert_counts);
   scratch.allowance_ = sizes.allowance;

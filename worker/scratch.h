@@ -17,6 +17,7 @@ struct Lane {
   DeviceSpan<float> angles;
   DeviceSpan<SequenceSpan> sequences;
   DeviceSpan<int32_t> pages;
+  DeviceSpan<int32_t> not_finite;  // By row.
   DeviceSpan<int32_t> routes;
   DeviceSpan<float> route_weights;
   DeviceSpan<uint16_t> expert_outputs;
@@ -61,6 +62,9 @@ class Scratch {
   DeviceBytes expert_input;
   DeviceBytes gathered;  // Rows on their way to or from another worker.
   DeviceBytes workspace;
+  DeviceSpan<SamplingRule> sampling_rules;
+  DeviceSpan<TokenValue> sampling_lists;
+  DeviceSpan<SampledRow> sampled;
   // These two add up across micro-batches, from zero.
   DeviceSpan<uint64_t> clock;          // The time of the last lap, then a total for each Activity.
   DeviceSpan<uint64_t> expert_counts;  // For each MoE layer of the stage in turn.

@@ -1,9 +1,11 @@
 #include "worker/step_check.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "common/size.h"
+#include "kernels/sampling.h"
 
 namespace shoal {
 namespace {
@@ -13,43 +15,60 @@ bool AllBelow(const google::protobuf::RepeatedField<int32_t>& values, int limit)
                      [&](int32_t value) { return value >= 0 && value < limit; });
 }
 
-// Null if nothing is wrong.
-const char* FlawIn(const cluster::SequenceStep& sequence, int vocab, const RunShape& shape) {
+}  // namespace
+
+bool StepChecker::Repeats(const google::protobuf::RepeatedField<int32_t>& tokens) {
+  bool repeats = false;
+  for (const int32_t token : tokens) {
+    repeats = repeats || listed_[token];
+    listed_[token] = true;
+  }
+  for (const int32_t token : tokens) listed_[token] = false;
+  return repeats;
+}
+
+const char* StepChecker::FlawIn(const cluster::SequenceStep& sequence) {
   const int64_t end = int64_t{sequence.first_position()} + sequence.tokens_size();
-  if (sequence.tokens().empty() || sequence.first_position() < 0 || end > shape.context) {
+  if (sequence.tokens().empty() || sequence.first_position() < 0 || end > shape_.context) {
     return "positions outside the context";
   }
   if (sequence.pages_size() != CeilDiv<int64_t>(end, kPageTokens) ||
-      !AllBelow(sequence.pages(), shape.kv_pages)) {
+      !AllBelow(sequence.pages(), shape_.kv_pages)) {
     return "pages that do not match its positions or the pool";
   }
-  if (OutputRows(sequence) > sequence.tokens_size() || sequence.alternatives() < 0) {
+  if (OutputRows(sequence) > sequence.tokens_size() || sequence.alternatives() < 0 ||
+      sequence.alternatives() > kMostAlternatives) {
     return "outputs that do not match its rows";
   }
   const cluster::Sampling& sampling = sequence.sampling();
-  if (!AllBelow(sequence.tokens(), vocab) || !AllBelow(sequence.targets(), vocab) ||
-      !AllBelow(sampling.bias_tokens(), vocab) || !AllBelow(sampling.seen_tokens(), vocab)) {
+  if (!AllBelow(sequence.tokens(), vocab_) || !AllBelow(sequence.targets(), vocab_) ||
+      !AllBelow(sampling.bias_tokens(), vocab_) || !AllBelow(sampling.seen_tokens(), vocab_)) {
     return "a token outside the vocabulary";
   }
   if (sampling.bias_tokens_size() != sampling.bias_values_size() ||
       sampling.seen_tokens_size() != sampling.seen_counts_size()) {
     return "sampling lists of unequal length";
   }
+  if (Repeats(sampling.bias_tokens()) || Repeats(sampling.seen_tokens())) {
+    return "a token twice in a sampling list";
+  }
+  if (!std::isfinite(sampling.temperature()) || sampling.temperature() < 0 ||
+      !(sampling.top_p() >= 0)) {
+    return "a temperature or a top_p out of range";
+  }
   return nullptr;
 }
 
-}  // namespace
-
-absl::Status CheckStep(const cluster::Step& step, const ModelSpec& spec, const RunShape& shape) {
+absl::Status StepChecker::Check(const cluster::Step& step) {
   int64_t rows = 0;
   for (const cluster::SequenceStep& sequence : step.sequences()) {
-    if (const char* flaw = FlawIn(sequence, spec.vocab, shape)) {
+    if (const char* flaw = FlawIn(sequence)) {
       return absl::InvalidArgumentError(
           absl::StrCat("sequence ", sequence.id(), " of step ", step.id(), " has ", flaw));
     }
     rows += sequence.tokens_size();
   }
-  if (rows > shape.step_rows || step.sequences_size() > kMaxStepSequences) {
+  if (rows > shape_.step_rows || step.sequences_size() > kMaxStepSequences) {
     return absl::InvalidArgumentError(absl::StrCat("step ", step.id(), " is larger than planned"));
   }
   return absl::OkStatus();

@@ -1,6 +1,9 @@
 #ifndef SHOAL_WORKER_STEP_CHECK_H_
 #define SHOAL_WORKER_STEP_CHECK_H_
 
+#include <cstdint>
+#include <vector>
+
 #include "absl/status/status.h"
 #include "model/footprint.h"
 #include "shoal/cluster/step.pb.h"
@@ -12,7 +15,22 @@ inline int OutputRows(const cluster::SequenceStep& sequence) {
 }
 
 // Kernels trust their arguments, so every size and index that arrives is checked here first.
-absl::Status CheckStep(const cluster::Step& step, const ModelSpec& spec, const RunShape& shape);
+class StepChecker {
+ public:
+  // `shape` must outlive this.
+  StepChecker(int vocab, const RunShape& shape) : vocab_(vocab), shape_(shape), listed_(vocab) {}
+
+  absl::Status Check(const cluster::Step& step);
+
+ private:
+  // Null if nothing is wrong.
+  const char* FlawIn(const cluster::SequenceStep& sequence);
+  bool Repeats(const google::protobuf::RepeatedField<int32_t>& tokens);
+
+  int vocab_;
+  const RunShape& shape_;
+  std::vector<bool> listed_;  // By token. All false between calls.
+};
 
 }  // namespace shoal
 

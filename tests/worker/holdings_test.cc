@@ -203,7 +203,9 @@ TEST(Holdings, CountsEachChoiceOfAnExpertOnce) {
   EXPECT_EQ(usage.expert_counts[3], last);
 
   std::fill_n(lane.residual.data, spec.width, std::nanf(""));
-  RouteToExperts(holdings, 1, View::Dense(lane.residual.data, 1, 1, spec.width), lane);
+  const View poisoned = View::Dense(lane.residual.data, 1, 1, spec.width);
+  NormalizeForFfn(holdings, 1, poisoned);
+  RouteToExperts(holdings, 1, poisoned, lane);
   ASSERT_OK_AND_ASSIGN(usage, holdings.TakeUsage());
   EXPECT_EQ(usage.expert_seconds, 0);
   EXPECT_EQ(usage.expert_counts[1], std::vector<uint64_t>(16));

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "kernels/arithmetic.h"
+#include "kernels/host_exp.h"
 
 namespace shoal {
 namespace {

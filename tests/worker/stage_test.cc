@@ -252,7 +252,14 @@ TEST_F(StageTest, ChecksEverySizeAndIndexThatItReceives) {
            {[](auto& s) { s.clear_pages(); }, "pages"},
            {[](auto& s) { s.set_tokens(0, 512); }, "outside the vocabulary"},
            {[](auto& s) { s.mutable_targets()->Resize(4, 0); }, "outputs"},
-           {[](auto& s) { s.mutable_sampling()->add_bias_tokens(1); }, "unequal length"}}) {
+           {[](auto& s) { s.mutable_sampling()->add_bias_tokens(1); }, "unequal length"},
+           {[](auto& s) { s.set_alternatives(kMostAlternatives + 1); }, "outputs"},
+           {[](auto& s) { s.mutable_sampling()->set_temperature(-1); }, "out of range"},
+           {[](auto& s) {
+              s.mutable_sampling()->mutable_seen_tokens()->Resize(2, 7);
+              s.mutable_sampling()->mutable_seen_counts()->Resize(2, 1);
+            },
+            "a token twice"}}) {
     pass.step() = Chunk(1, 0, 4).step();
     edit(*pass.step().mutable_sequences(0));
     EXPECT_THAT(pass.Begin({}, NoneCancelled), FailsWith(error));

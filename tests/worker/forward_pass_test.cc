@@ -1,0 +1,185 @@
+#include "worker/forward_pass.h"
+
+#include <deque>
+#include <numeric>
+
+#include "kernels/open_device.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/synthetic_spec.h"
+#include "tests/support/whole_model.h"
+
+namespace shoal {
+namespace {
+
+constexpr RunShape kShape{64, 16, KvType::kF16, 64};
+
+bool NoneCancelled(uint64_t /*sequence*/) { return false; }
+
+struct Stage {
+  Stage(const ModelSpec& spec, Device& device, const Slice& slice)
+      : source(*OpenLocalWeights(spec)), holdings(spec, *source, device) {
+    EXPECT_OK(holdings.Apply(slice, kShape, nullptr));
+    pass.emplace(holdings, holdings.scratch().lanes[0], shards);
+  }
+
+  // Returns how many calls it took.
+  int Advance() {
+    int calls = 0;
+    for (; !pass->finished(); ++calls) EXPECT_OK(pass->Advance());
+    return calls;
+  }
+  cluster::StepResult Finish() {
+    Advance();
+    Sampler sampler(holdings.spec().vocab);
+    cluster::StepResult result;
+    EXPECT_OK(pass->Sample(sampler, result));
+    return result;
+  }
+
+  std::unique_ptr<WeightSource> source;
+  Holdings holdings;
+  NoShards shards;
+  std::optional<ForwardPass> pass;
+};
+
+class ForwardPassTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_OK_AND_ASSIGN(spec_, MakeSpec(dir_, {.architecture = "qwen3moe"}));
+    ASSERT_OK_AND_ASSIGN(device_, OpenDevice({.threads = 1}));
+    std::iota(tokens_.begin(), tokens_.end(), 100);
+  }
+
+  Stage& Hold(int first, int end) {
+    return stages_.emplace_back(spec_, *device_, WholeLayers(spec_, first, end));
+  }
+
+  // Sequences 0 and 2 are sampled. Sequence 1 is the start of a prompt, and has no output.
+  cluster::Step ThreeSequences() const {
+    cluster::Step step;
+    for (int id = 0; id < 3; ++id) {
+      cluster::SequenceStep& sequence = AddChunk(step, tokens_, 0, 3, /*first_page=*/id);
+      sequence.set_id(id);
+      if (id != 1) sequence.mutable_sampling()->set_logits(true);
+    }
+    return step;
+  }
+
+  TempDir dir_;
+  ModelSpec spec_;
+  std::unique_ptr<Device> device_;
+  std::vector<int32_t> tokens_ = std::vector<int32_t>(64);
+  std::deque<Stage> stages_;
+};
+
+TEST_F(ForwardPassTest, NamesTheFirstStageThatGaveASequenceANan) {
+  // Its row 4 is the middle of sequence 1, and row 8 the end of sequence 2.
+  for (const auto& [row, sequence] : {std::pair(4, 1), {8, 2}}) {
+    for (const int faulty : {1, 2}) {
+      Stage* stages[] = {&Hold(0, 1), &Hold(1, 2), &Hold(2, 4)};
+      cluster::Step step = ThreeSequences();
+      std::vector<std::byte> activations;
+      for (int i = 0; i < 3; ++i) {
+        ForwardPass& pass = *stages[i]->pass;
+        pass.step() = step;
+        ASSERT_OK(pass.Begin(activations, NoneCancelled));
+        if (i == faulty)
+          stages[i]->holdings.scratch().lanes[0].residual.data[row * spec_.width] = kInfinity;
+        if (i == 2) break;
+        stages[i]->Advance();
+        ASSERT_OK_AND_ASSIGN(const std::span<const std::byte> out, pass.Activations());
+        activations.assign(out.begin(), out.end());
+        step = pass.step();
+      }
+      const cluster::StepResult result = stages[2]->Finish();
+      for (int i = 0; i < 3; ++i) {
+        EXPECT_EQ(result.sequences(i).not_finite(), i == sequence);
+        EXPECT_EQ(result.sequences(i).not_finite_before(), i == sequence ? 2 * faulty : 0);
+      }
+    }
+  }
+}
+
+TEST_F(ForwardPassTest, BlamesTheLastStageForBadLogitsAlone) {
+  spec_.logit_scale = kInfinity;
+  Stage& stage = Hold(0, 4);
+  stage.pass->step() = ThreeSequences();
+  ASSERT_OK(stage.pass->Begin({}, NoneCancelled));
+  const cluster::StepResult result = stage.Finish();
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_EQ(result.sequences(i).not_finite(), i != 1);
+    EXPECT_EQ(result.sequences(i).not_finite_before(), i != 1 ? 4 : 0);
+  }
+}
+
+TEST_F(ForwardPassTest, TakesActivationsFromTheDeviceAsFromTheHost) {
+  Stage& first = Hold(0, 2);
+  Stage& last = Hold(2, 4);
+  const auto middle = [](uint64_t id) { return id == 1; };
+  first.pass->step() = last.pass->step() = ThreeSequences();
+  ASSERT_OK(first.pass->Begin({}, NoneCancelled));
+  first.Advance();
+  ASSERT_OK(last.pass->Begin(*first.pass->DeviceActivations(), middle));
+  const cluster::StepResult result = last.Finish();
+  EXPECT_EQ(result.sequences_size(), 2);
+
+  last.pass->step() = ThreeSequences();
+  ASSERT_OK(last.pass->Begin(*first.pass->Activations(), middle));
+  EXPECT_TRUE(last.Finish().SerializeAsString() == result.SerializeAsString());
+}
+
+TEST_F(ForwardPassTest, RunsADecodeStepInOneCallUnlessItMayWait) {
+  Slice cached = WholeLayers(spec_, 0, 4);
+  cached.expert_cache_bytes = 4 << 20;
+  for (const auto& [stage, calls] :
+       {std::pair(&Hold(0, 4), 1), {&stages_.emplace_back(spec_, *device_, cached), 4}}) {
+    for (const auto& [first, end] : {std::pair(0, 2), {2, 3}}) {
+      stage->pass->step().Clear();
+      AddChunk(stage->pass->step(), tokens_, first, end).mutable_sampling();
+      ASSERT_OK(stage->pass->Begin({}, NoneCancelled));
+      EXPECT_EQ(stage->Advance(), first == 0 ? 4 : calls);
+    }
+  }
+}
+
+TEST_F(ForwardPassTest, SamplesInTilesAsItDoesRowByRow) {
+  Stage& stage = Hold(0, 4);
+  cluster::Step& step = stage.pass->step();
+  // More targets than a tile has rows, and then lists so long that each needs a tile of its own.
+  for (int id = 0; id < 4; ++id) {
+    cluster::SequenceStep& sequence = AddChunk(step, tokens_, 0, id == 0 ? 40 : 2 + id, 2 * id);
+    if (id == 0) sequence.mutable_targets()->Add(tokens_.begin() + 1, tokens_.begin() + 40);
+    sequence.set_alternatives(id);
+    cluster::Sampling& sampling = *sequence.mutable_sampling();
+    sampling.set_temperature(2);
+    sampling.set_top_p(1);
+    sampling.set_repetition_penalty(1.5F);
+    sampling.set_logprob(true);
+    sampling.set_logits(true);
+    for (int token = id; token < spec_.vocab; ++token) {
+      sampling.add_bias_tokens(token);
+      sampling.add_bias_values(token % (5 + id));
+      sampling.add_seen_tokens(token);
+      sampling.add_seen_counts(1);
+    }
+  }
+  ASSERT_OK(stage.pass->Begin({}, NoneCancelled));
+  const cluster::StepResult result = stage.Finish();
+  for (int id = 0; id < 4; ++id) {
+    const cluster::SequenceStep& sequence = step.sequences(id);
+    ASSERT_EQ(result.sequences(id).rows_size(), sequence.targets_size() + 1);
+    for (int i = 0; i < sequence.targets_size(); ++i) {
+      EXPECT_EQ(result.sequences(id).rows(i).token(), sequence.targets(i));
+    }
+    const cluster::RowResult& row = result.sequences(id).rows(sequence.targets_size());
+    std::vector<float> logits(row.logits().begin(), row.logits().end());
+    Sampler sampler(spec_.vocab);
+    ASSERT_TRUE(sampler.Load(logits, 1));
+    cluster::RowResult alone;
+    sampler.Sample(sequence.sampling(), sequence.tokens_size(), id, alone);
+    EXPECT_TRUE(alone.SerializeAsString() == row.SerializeAsString()) << id;
+  }
+}
+
+}  // namespace
+}  // namespace shoal
