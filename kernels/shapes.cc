@@ -1,6 +1,9 @@
 #include "kernels/shapes.h"
 
+#include <algorithm>
+
 #include "kernels/activations.h"
+#include "kernels/cuda/attention_splits.h"
 #include "kernels/workspace.h"
 
 namespace shoal {
@@ -49,9 +52,10 @@ size_t FfnWorkspaceBytes(const FfnShape& shape, int rows, int experts, int top_k
   return Measure<FfnWorkspace>(shape, rows, experts, top_k);
 }
 
-size_t AttentionWorkspaceBytes(const KvShape& shape, int /*rows*/, int /*heads*/, int /*context*/,
+size_t AttentionWorkspaceBytes(const KvShape& shape, int rows, int heads, int context,
                                int threads) {
-  return Measure<AttentionWorkspace>(shape, threads);
+  return std::max(Measure<AttentionWorkspace>(shape, threads),
+                  cuda::SplitWorkspaceBytes(shape, rows, heads, context));
 }
 
 }  // namespace shoal

@@ -1,13 +1,462 @@
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/attention_splits.h"
+#include "kernels/cuda/attention_tiles.h"
 
+// A block takes a tile of queries that share a sequence and a KV head, and walks their pages. A
+// team of warps has 16 of the queries. A team of one suits a prompt. A team of four divides a
+// page's scores and then the values' columns, which suits decoding and wide values. Either way a
+// query sees the same arithmetic: an online softmax from page to page within a split, then Merge
+// from split to split, whether here or in MergeKernel. Scores are in units of ln 2.
 namespace shoal::cuda {
+namespace {
 
-void StoreKv(Queue& queue, View, View, const PagedBatch&, const KvCache&) {
-  queue.Fail("StoreKv has no CUDA kernel");
+constexpr int kMostWarps = 8;
+constexpr int kWideTeam = 4;
+constexpr int kWidestWarp = 128;  // Columns of values.
+constexpr int kSplitPages = kTilePositions / kPageTokens;
+// A fragment is 16 queries by 8 positions or columns. A lane has two numbers of two of its rows.
+constexpr int kFragmentCols = 8;
+constexpr int kPageFragments = kPageTokens / kFragmentCols;
+static_assert(kPageFragments == kWideTeam);
+
+struct Problem {
+  View queries;
+  View out;
+  KvPages kv;
+  float scale;
+  int sharing;  // Query heads for each KV head.
+  int stages;   // Pages in shared memory.
+  // If there are partials, a block has one split of the wave, and else all of its queries' splits.
+  float* partials;
+  int wave_splits;
+  int first_split;
+
+  // Slot zero has what earlier waves left.
+  SHOAL_INLINE float* partial(int row, int head, int slot) const {
+    return partials + ((int64_t{row} * queries.heads + head) * (1 + wave_splits) + slot) *
+                          PartialFloats(kv.shape.value_dim);
+  }
+};
+
+// Joins the softmaxes of consecutive splits.
+struct Merge {
+  float largest = -kInfinity;
+  float total = 0;
+  float keep = 0;
+  float add = 0;
+
+  __device__ __forceinline__ void Next(float split_largest, float split_total) {
+    const float both = fmaxf(largest, split_largest);
+    keep = ptx::Ex2(largest - both);
+    add = ptx::Ex2(split_largest - both);
+    largest = both;
+    total = Mix(total, split_total);
+  }
+  __device__ __forceinline__ float Mix(float merged, float split) const {
+    return Fma(split, add, merged * keep);
+  }
+};
+
+// A block's queries, numbered row by row and then head by head.
+class QueryTile {
+ public:
+  // The host does not know where sequences end, so each has a tile to spare, which may be empty.
+  __device__ __forceinline__ QueryTile(const Problem& p, int size)
+      : sharing_(p.sharing), first_head_(blockIdx.y * p.sharing) {
+    // Later rows have more to do, so they start first.
+    const int tile = gridDim.x - 1 - blockIdx.x;
+    const auto start = [&](int i) { return p.kv.sequences[i].first_row * sharing_ / size + i; };
+    const int index = p.kv.Find(tile, start);
+    sequence_ = p.kv.sequences[index];
+    first_ = (tile - start(index)) * size;
+    count_ = Smaller(size, sequence_.rows * sharing_ - first_);
+  }
+
+  __device__ __forceinline__ int count() const { return count_; }
+  __device__ __forceinline__ int first_page() const { return sequence_.first_page; }
+  __device__ __forceinline__ int row(int i) const { return sequence_.first_row + Offset(i); }
+  __device__ __forceinline__ int head(int i) const { return first_head_ + (first_ + i) % sharing_; }
+  // Those past the end have the last one's.
+  __device__ __forceinline__ int position(int i) const {
+    return sequence_.first_position + Offset(Smaller(i, count_ - 1));
+  }
+
+ private:
+  __device__ __forceinline__ int Offset(int i) const { return (first_ + i) / sharing_; }
+
+  SequenceSpan sequence_;
+  int sharing_;
+  int first_head_;
+  int first_;
+  int count_;
+};
+
+// Scales and rounds the queries, with zeros around them. Eight lanes take each.
+__device__ __forceinline__ void LoadQueries(const Problem& p, const QueryTile& tile, int size,
+                                            uint16_t* to) {
+  const int dims = p.kv.shape.key_dim;
+  for (int query = threadIdx.x / 8; query < size; query += blockDim.x / 8) {
+    const int given = query < tile.count() ? dims : 0;
+    const float* from = given > 0 ? p.queries.at(tile.row(query), tile.head(query)) : nullptr;
+    uint16_t* row = to + query * TileStride(dims);
+    Sweep<8, int>(
+        threadIdx.x % 8 * 2, PaddedDim(dims), 16,
+        [&](int i) { return i < given ? ToHalves(from[i] * p.scale, from[i + 1] * p.scale) : 0; },
+        [&](int i, uint32_t pair) { *reinterpret_cast<uint32_t*>(row + i) = pair; });
+  }
 }
 
-void Attend(Queue& queue, View, const PagedBatch&, const KvCache&, float, View, DeviceBytes) {
-  queue.Fail("Attend has no CUDA kernel");
+// 16 queries times 8 * kFragments keys.
+template <int kFragments>
+__device__ __forceinline__ void ScoreKeys(const uint16_t* queries, const uint16_t* keys, int dims,
+                                          float (*scores)[4]) {
+  constexpr int kAtOnce = kFragments == 1 ? 1 : 2;
+  const int stride = TileStride(dims);
+#pragma unroll 4
+  for (int k = 0; k < dims; k += kMmaDepth) {
+    uint32_t a[4];
+    uint32_t b[2 * kFragments];
+    ptx::LdMatrix<4>([&](int i) { return queries + i % 16 * stride + i / 16 * 8 + k; }, a);
+#pragma unroll
+    for (int f = 0; f < kFragments; f += kAtOnce) {
+      ptx::LdMatrix<2 * kAtOnce>(
+          [&](int i) { return keys + ((f + i / 16) * 8 + i % 8) * stride + i / 8 % 2 * 8 + k; },
+          b + 2 * f);
+    }
+#pragma unroll
+    for (int f = 0; f < kFragments; ++f) MmaF16(a, b + 2 * f, scores[f]);
+  }
+}
+
+// A warp's 16 queries by kCols columns. `half` picks one of a lane's two queries.
+template <int kCols>
+class Softmax {
+ public:
+  // Masks all but the first seen[half] positions, and turns the scores into weights.
+  __device__ __forceinline__ void Weigh(float (*scores)[4], const int* seen) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int limit = seen[half] - LaneIndex() % 4 * 2;
+      float largest = largest_[half];
+      ForEach<kPageFragments>(scores, half, [&](float& score, int position) {
+        if (position >= limit) score = -kInfinity;
+        largest = fmaxf(largest, score);
+      });
+      largest = WarpMax<4>(largest);
+      const float keep = ptx::Ex2(largest_[half] - largest);
+      largest_[half] = largest;
+      total_[half] *= keep;
+      ForEach<kPageFragments>(scores, half, [&](float& score, int) {
+        score = ptx::Ex2(score - largest);
+        total_[half] += score;
+      });
+      ForEach<kFragments>(weighted_, half, [&](float& value, int) { value *= keep; });
+    }
+  }
+
+  // Columns past `last_col` repeat it, which costs less than a branch. They are never written out.
+  __device__ __forceinline__ void AddValues(float (*weights)[4], const uint16_t* values, int stride,
+                                            int first_col, int last_col) {
+#pragma unroll
+    for (int k = 0; k < kPageTokens; k += kMmaDepth) {
+      const float* low = weights[k / kFragmentCols];
+      const float* high = weights[k / kFragmentCols + 1];
+      const uint32_t a[4] = {ToHalves(low[0], low[1]), ToHalves(low[2], low[3]),
+                             ToHalves(high[0], high[1]), ToHalves(high[2], high[3])};
+#pragma unroll
+      for (int f = 0; f < kFragments; f += 2) {
+        const int col = Smaller(first_col + f * kFragmentCols, last_col);
+        uint32_t b[4];
+        ptx::LdMatrixTransposed(
+            [&](int i) { return values + (k + i % 16) * stride + i / 16 * 8 + col; }, b);
+        MmaF16(a, b, weighted_[f]);
+        MmaF16(a, b + 2, weighted_[f + 1]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void EndSplit(int half, bool reached) {
+    const float total = WarpSum<4>(total_[half]);
+    if (reached) merge_[half].Next(largest_[half], total);
+#pragma unroll
+    for (int i = 0; i < 2 * kFragments; ++i) {
+      float& split = weighted_[i / 2][2 * half + i % 2];
+      float& merged = merged_[i / 2][2 * half + i % 2];
+      if (reached) merged = merge_[half].Mix(merged, split);
+      split = 0;
+    }
+    largest_[half] = -kInfinity;
+    total_[half] = 0;
+  }
+
+  __device__ __forceinline__ const Merge& merge(int half) const { return merge_[half]; }
+
+  __device__ __forceinline__ void Write(int half, float factor, int first_col, int dims,
+                                        float* to) {
+    const int own = first_col + LaneIndex() % 4 * 2;
+    ForEach<kFragments>(merged_, half, [&](float value, int col) {
+      if (own + col < dims) to[own + col] = value * factor;
+    });
+  }
+
+ private:
+  static constexpr int kFragments = kCols / kFragmentCols;
+
+  // Calls visit(number, its column counted from this lane's first) along one query.
+  template <int kCount, typename Visit>
+  __device__ __forceinline__ static void ForEach(float (*fragments)[4], int half, Visit visit) {
+#pragma unroll
+    for (int i = 0; i < 2 * kCount; ++i) {
+      visit(fragments[i / 2][2 * half + i % 2], i / 2 * kFragmentCols + i % 2);
+    }
+  }
+
+  // The split in progress. Each of a query's four lanes has a part of the total.
+  float largest_[2] = {-kInfinity, -kInfinity};
+  float total_[2] = {};
+  float weighted_[kFragments][4] = {};
+  // The splits before it.
+  Merge merge_[2];
+  float merged_[kFragments][4] = {};
+};
+
+// Shared memory has a fragment of scores for each warp of a wide team, the queries, and the stages.
+SHOAL_INLINE int ScoreWords(int team, int warps) { return team == 1 ? 0 : warps * kWarpLanes; }
+
+template <int kTeam, int kCols>
+__global__ void __launch_bounds__(kMostWarps* kWarpLanes, kCols <= 32 ? 2 : 1)
+    AttendKernel(Problem p) {
+  const KvShape& shape = p.kv.shape;
+  const int warps = blockDim.x / kWarpLanes;
+  const int size = warps / kTeam * kMmaRows;
+  const QueryTile tile(p, size);
+  if (tile.count() <= 0) return;
+  const int positions = tile.position(size) + 1;
+  const int first_page = (p.first_split + blockIdx.z) * kSplitPages;
+  int end_page = BlocksFor(positions, kPageTokens);
+  if (p.partials) end_page = Smaller(end_page, first_page + kSplitPages);
+  if (first_page >= end_page) return;
+
+  const int key_stride = TileStride(shape.key_dim);
+  float4* exchange = SharedMemory<float4>();
+  auto* queries = reinterpret_cast<uint16_t*>(exchange + ScoreWords(kTeam, warps));
+  const auto stage = [&](int page) {
+    return queries + size * key_stride + (page & (p.stages - 1)) * StageHalves(shape);
+  };
+  const int values_offset = shape.values_in_keys ? 0 : kPageTokens * key_stride;
+  const int value_stride = shape.values_in_keys ? key_stride : TileStride(shape.value_dim);
+
+  const PanelLoader key_loader(shape.type, shape.key_dim);
+  const PanelLoader value_loader(shape.type, shape.value_dim);
+  const int32_t* table = p.kv.table + tile.first_page();
+  int next_id = table[first_page];  // Read a page early, so that no copy waits for it.
+  const auto load = [&](int page) {
+    const int id = next_id;
+    if (page + 1 < end_page) next_id = table[page + 1];
+    const int tokens = positions - page * kPageTokens;
+    key_loader.Load(p.kv.keys(id, blockIdx.y), Smaller(tokens, +kPageTokens), stage(page));
+    if (!shape.values_in_keys) {
+      value_loader.Load(p.kv.values(id, blockIdx.y), Smaller(tokens, +kPageTokens),
+                        stage(page) + values_offset);
+    }
+    CommitCopies();
+  };
+  load(first_page);
+  LoadQueries(p, tile, size, queries);
+  if (threadIdx.x < p.stages * kPageTokens) {
+    uint16_t* key = stage(threadIdx.x / kPageTokens) + threadIdx.x % kPageTokens * key_stride;
+    for (int i = shape.key_dim; i < PaddedDim(shape.key_dim); ++i) key[i] = 0;
+  }
+
+  const int warp = threadIdx.x / kWarpLanes;
+  const int member = warp % kTeam;
+  const int first_query = warp / kTeam * kMmaRows;
+  const int first_col = member * kCols;
+  const int own_query = first_query + LaneIndex() / 4;
+  const int own_positions[2] = {tile.position(own_query) + 1, tile.position(own_query + 8) + 1};
+  const int team_positions =
+      first_query < tile.count() ? tile.position(first_query + kMmaRows - 1) + 1 : 0;
+  Softmax<kCols> softmax;
+  for (int page = first_page; page < end_page; ++page) {
+    WaitForCopies();
+    __syncthreads();
+    if (p.stages == 2 && page + 1 < end_page) load(page + 1);
+
+    const int first = page * kPageTokens;
+    const bool active = first < team_positions;
+    const uint16_t* keys = stage(page);
+    float scores[kPageFragments][4] = {};
+    if (active) {
+      ScoreKeys<kPageFragments / kTeam>(queries + first_query * key_stride,
+                                        keys + member * kFragmentCols * key_stride, shape.key_dim,
+                                        scores);
+    }
+    if constexpr (kTeam > 1) {
+      exchange[threadIdx.x] = {scores[0][0], scores[0][1], scores[0][2], scores[0][3]};
+      __syncthreads();
+#pragma unroll
+      for (int f = 0; f < kPageFragments; ++f) {
+        const float4 theirs = exchange[threadIdx.x + (f - member) * kWarpLanes];
+        scores[f][0] = theirs.x;
+        scores[f][1] = theirs.y;
+        scores[f][2] = theirs.z;
+        scores[f][3] = theirs.w;
+      }
+    }
+    if (active && first_col < shape.value_dim) {
+      const int seen[2] = {own_positions[0] - first, own_positions[1] - first};
+      softmax.Weigh(scores, seen);
+      softmax.AddValues(scores, keys + values_offset, value_stride, first_col,
+                        PaddedDim(shape.value_dim) - kMmaDepth);
+    }
+    if ((page + 1) % kSplitPages == 0 || page + 1 == end_page) {
+      const int split_first = page / kSplitPages * kTilePositions;
+      softmax.EndSplit(0, split_first < own_positions[0]);
+      softmax.EndSplit(1, split_first < own_positions[1]);
+    }
+    if (p.stages == 1 && page + 1 < end_page) {
+      __syncthreads();
+      load(page + 1);
+    }
+  }
+
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int query = own_query + 8 * half;
+    if (query >= tile.count()) continue;
+    const Merge& merge = softmax.merge(half);
+    float* to = p.partials ? p.partial(tile.row(query), tile.head(query), 1 + blockIdx.z)
+                           : p.out.at(tile.row(query), tile.head(query));
+    softmax.Write(half, p.partials ? 1 : 1 / merge.total, first_col, shape.value_dim, to);
+    if (p.partials && member == 0 && LaneIndex() % 4 == 0) {
+      to[shape.value_dim] = merge.largest;
+      to[shape.value_dim + 1] = merge.total;
+    }
+  }
+}
+
+// A block for each query, and a thread for each pair of columns.
+__global__ void __launch_bounds__(kWideTeam* kWidestWarp / 2) MergeKernel(Problem p) {
+  const int row = blockIdx.x;
+  const int head = blockIdx.y;
+  const SequenceSpan sequence = p.kv.SequenceOf(row);
+  const int position = sequence.first_position + row - sequence.first_row;
+  const int left = position / kTilePositions + 1 - p.first_split;
+  if (left <= 0) return;
+
+  struct Part {
+    float2 values;
+    float2 weight;  // The largest score, and the total.
+  };
+  const int pairs = p.kv.shape.value_dim / 2;
+  auto* slots = reinterpret_cast<float2*>(p.partial(row, head, 0));
+  Merge merge;
+  float2 merged = {};
+  Sweep<16>(
+      p.first_split == 0 ? 1 : 0, 1 + Smaller(left, p.wave_splits), 1,
+      [&](int slot) {
+        const float2* partial = slots + slot * (pairs + 1);
+        return Part{partial[threadIdx.x], partial[pairs]};
+      },
+      [&](int, const Part& part) {
+        merge.Next(part.weight.x, part.weight.y);
+        merged = {merge.Mix(merged.x, part.values.x), merge.Mix(merged.y, part.values.y)};
+      });
+  if (left <= p.wave_splits) {
+    const float factor = 1 / merge.total;
+    float* out = p.out.at(row, head) + 2 * threadIdx.x;
+    out[0] = merged.x * factor;
+    out[1] = merged.y * factor;
+    return;
+  }
+  __syncthreads();
+  slots[threadIdx.x] = merged;
+  if (threadIdx.x == 0) slots[pairs] = {merge.largest, merge.total};
+}
+
+struct BlockShape {
+  int team;
+  int warps;
+  int stages;
+
+  int queries() const { return warps / team * kMmaRows; }
+  size_t shared_bytes(const KvShape& shape) const {
+    const int halves = queries() * TileStride(shape.key_dim) + stages * StageHalves(shape);
+    return ScoreWords(team, warps) * sizeof(float4) + halves * sizeof(uint16_t);
+  }
+};
+
+// `queries` are those of one KV head. `splits` of each can run at once.
+BlockShape ChooseBlock(const CardFacts& card, const KvShape& shape, int queries, int sequences,
+                       int splits) {
+  const auto fits = [&](const BlockShape& block) {
+    return block.shared_bytes(shape) <= card.max_shared_bytes;
+  };
+  // A second stage pays only where copies are asynchronous.
+  const int stages = card.compute_capability >= 80 && shape.type == KvType::kF16 ? 2 : 1;
+  const int each = queries / sequences;
+  const bool tall =
+      each > 2 * kMmaRows && shape.value_dim <= kWidestWarp && fits({1, kMostWarps / 2, 1});
+  BlockShape block = {tall ? 1 : kWideTeam, kMostWarps, stages};
+  // A larger tile reads each page for more queries, if there are enough to keep every SM busy.
+  const int64_t blocks = int64_t{BlocksFor(queries, block.queries())} * shape.heads * splits;
+  if (!fits(block) || each <= block.queries() / 2 || blocks < card.multiprocessors)
+    block.warps /= 2;
+  if (!fits(block)) block.stages = 1;
+  return block;
+}
+
+auto ChooseKernel(int team, int value_dim) {
+  if (team == 1) return value_dim <= 64 ? AttendKernel<1, 64> : AttendKernel<1, kWidestWarp>;
+  if (value_dim <= kWideTeam * 16) return AttendKernel<kWideTeam, 16>;
+  if (value_dim <= kWideTeam * 32) return AttendKernel<kWideTeam, 32>;
+  if (value_dim <= kWideTeam * 64) return AttendKernel<kWideTeam, 64>;
+  return AttendKernel<kWideTeam, kWidestWarp>;
+}
+
+}  // namespace
+
+void Attend(Queue& queue, View queries, const PagedBatch& batch, const KvCache& cache, float scale,
+            View out, DeviceBytes workspace) {
+  if (queries.rows == 0) return;
+  const CardFacts& card = queue.card();
+  const KvShape& shape = cache.shape;
+  const int sharing = queries.heads / shape.heads;
+  const int head_queries = queries.rows * sharing;
+  const int sequences = static_cast<int>(batch.sequences.size);
+  const int splits = SplitsToLaunch(batch.longest);
+  const size_t slot_bytes =
+      sizeof(float) * PartialFloats(shape.value_dim) * queries.rows * queries.heads;
+  int wave = static_cast<int>(Smaller<size_t>(1 + splits, workspace.size / slot_bytes)) - 1;
+
+  const BlockShape block = ChooseBlock(card, shape, head_queries, sequences, Larger(wave, 1));
+  if (shape.value_dim > kWideTeam * kWidestWarp ||
+      block.shared_bytes(shape) > card.max_shared_bytes) {
+    return queue.Fail("this model's attention heads are too wide for this card's shared memory");
+  }
+  // With enough blocks already, partials would only add traffic.
+  const int blocks = Larger(BlocksFor(head_queries, block.queries()), sequences) * shape.heads;
+  const bool apart = wave > 1 && blocks < 4 * card.multiprocessors;
+  if (!apart) wave = splits;
+
+  Problem problem = {queries,
+                     out,
+                     KvPages(batch, cache),
+                     scale * kLog2E,
+                     sharing,
+                     block.stages,
+                     apart ? workspace.as<float>().data : nullptr,
+                     apart ? wave : 0,
+                     0};
+  for (; problem.first_split < splits; problem.first_split += wave) {
+    const dim3 grid(head_queries / block.queries() + sequences, shape.heads,
+                    apart ? Smaller(wave, splits - problem.first_split) : 1);
+    queue.Launch(ChooseKernel(block.team, shape.value_dim),
+                 {grid, dim3(block.warps * kWarpLanes), block.shared_bytes(shape)}, problem);
+    if (!apart) continue;
+    queue.Launch(MergeKernel, {dim3(queries.rows, queries.heads), dim3(shape.value_dim / 2)},
+                 problem);
+  }
 }
 
 }  // namespace shoal::cuda

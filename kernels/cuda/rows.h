@@ -18,6 +18,10 @@ void Copy(Queue& queue, View from, View to);
 void RmsNorm(Queue& queue, View x, DeviceSpan<const float> weight, float epsilon, View out);
 void AddScaled(Queue& queue, View x, float scale, View sum);
 void Rope(Queue& queue, View x, DeviceSpan<const float> angles, RopePairing pairing);
+void AddAndNorm(Queue& queue, View x, float scale, View sum, DeviceSpan<const float> weight,
+                float epsilon, View out);
+void NormAndRope(Queue& queue, const RotatedHeads& queries, const RotatedHeads& keys, float epsilon,
+                 DeviceSpan<const float> angles, RopePairing pairing);
 void Combine(Queue& queue, DeviceSpan<const uint16_t> outputs, DeviceSpan<const float> weights,
              int top_k, float scale, View sum);
 

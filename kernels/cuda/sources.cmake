@@ -3,6 +3,8 @@ set(SHOAL_CUDA_KERNELS
   attention.cu
   routing.cu
   rows.cu
+  sampling.cu
+  store_kv.cu
 
   lap.cu
 

@@ -1,0 +1,35 @@
+#ifndef SHOAL_KERNELS_CUDA_ATTENTION_SPLITS_H_
+#define SHOAL_KERNELS_CUDA_ATTENTION_SPLITS_H_
+
+#include <cstddef>
+
+#include "kernels/arithmetic.h"
+#include "kernels/shapes.h"
+
+// A split is kTilePositions positions with a softmax of its own. When a batch has too few queries
+// to fill a card, its splits are computed apart, in waves of as many as the workspace holds.
+namespace shoal::cuda {
+
+// A power of two, so that launches seldom change as a sequence grows.
+constexpr int SplitsToLaunch(int positions) {
+  int splits = 1;
+  while (splits <= (positions - 1) / kTilePositions) splits *= 2;
+  return splits;
+}
+
+// One query's split: the weighted values, the largest score and the total weight.
+SHOAL_INLINE constexpr int PartialFloats(int value_dim) { return value_dim + 2; }
+
+// Each query has a partial for what earlier waves left, and one for each split of a wave.
+constexpr size_t SplitWorkspaceBytes(const KvShape& shape, int rows, int heads, int context) {
+  // Even of the widest partials, this is 256 blocks' worth.
+  constexpr size_t kMostBytes = 33 * 128 * PartialFloats(512) * sizeof(float);
+  const size_t splits = SplitsToLaunch(context);
+  if (splits == 1) return 0;
+  const size_t bytes = (1 + splits) * rows * heads * PartialFloats(shape.value_dim) * sizeof(float);
+  return bytes < kMostBytes ? (bytes / kDeviceAlignment + 1) * kDeviceAlignment : kMostBytes;
+}
+
+}  // namespace shoal::cuda
+
+#endif  // SHOAL_KERNELS_CUDA_ATTENTION_SPLITS_H_

@@ -1,0 +1,76 @@
+#ifndef SHOAL_KERNELS_CUDA_COLLECTIVES_H_
+#define SHOAL_KERNELS_CUDA_COLLECTIVES_H_
+
+#include <cstdint>
+
+#include "kernels/arithmetic.h"
+#include "kernels/cuda/ptx.h"
+
+// What threads do together along a row.
+namespace shoal::cuda {
+
+static_assert(kStripes == kWarpLanes, "A lane holds a stripe.");
+
+SHOAL_INLINE int BlocksFor(int64_t count, int each) {
+  return static_cast<int>((count + each - 1) / each);
+}
+
+template <typename T>
+SHOAL_INLINE T Larger(T a, T b) {
+  return a > b ? a : b;
+}
+template <typename T>
+SHOAL_INLINE T Smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+// Every lane of each run of kLanes gets the result. Floats fold as StripedSum::Total does.
+template <int kLanes = kWarpLanes, typename T>
+__device__ __forceinline__ T WarpSum(T x) {
+#pragma unroll
+  for (int half = kLanes / 2; half > 0; half /= 2) x += __shfl_xor_sync(kAllLanes, x, half);
+  return x;
+}
+
+template <int kLanes = kWarpLanes, typename T>
+__device__ __forceinline__ T WarpMax(T x) {
+#pragma unroll
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+    x = Larger<T>(x, __shfl_xor_sync(kAllLanes, x, half));
+  }
+  return x;
+}
+
+// Calls use(i, load(i)) for i = first, first + stride, ... in order. The compiler cannot move a
+// load above a store that may alias it, so kBatch are issued by hand before the first is awaited.
+template <int kBatch, typename Index, typename Load, typename Use>
+__device__ __forceinline__ void Sweep(Index first, Index end, Index stride, Load load, Use use) {
+#pragma unroll 1
+  for (Index base = first; base < end; base += kBatch * stride) {
+    decltype(load(base)) loaded[kBatch] = {};
+#pragma unroll
+    for (int j = 0; j < kBatch; ++j) {
+      if (base + j * stride < end) loaded[j] = load(base + j * stride);
+    }
+#pragma unroll
+    for (int j = 0; j < kBatch; ++j) {
+      if (base + j * stride < end) use(base + j * stride, loaded[j]);
+    }
+  }
+}
+
+SHOAL_INLINE uint32_t MagnitudeBits(float x) { return BitsOf(x) & kMagnitudeMask; }
+
+// Ordered as the floats are, with both zeros alike.
+SHOAL_INLINE uint32_t OrderedBits(float x) {
+  const uint32_t bits = BitsOf(x + 0.0F);
+  return bits ^ (bits >> 31 ? ~0U : ~kMagnitudeMask);
+}
+
+SHOAL_INLINE float FromOrderedBits(uint32_t ordered) {
+  return FloatOf(ordered ^ (ordered >> 31 ? ~kMagnitudeMask : ~0U));
+}
+
+}  // namespace shoal::cuda
+
+#endif  // SHOAL_KERNELS_CUDA_COLLECTIVES_H_
