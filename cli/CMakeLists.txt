@@ -1,4 +1,4 @@
-add_executable(shoal
+add_library(shoal_cli OBJECT
   bench.cc
   conversation.cc
   coordinator.cc
@@ -21,7 +21,11 @@ add_executable(shoal
   tokenize.cc
   worker.cc)
 # Nothing here is hot, and its libraries are slow to optimize.
-target_compile_options(shoal PRIVATE -O1)
+target_compile_options(shoal_cli PRIVATE -O1)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")
+target_link_libraries(shoal_cli PUBLIC shoal_client shoal_coordinator shoal_planner shoal_worker CLI11::CLI11 PkgConfig::HWLOC)
+
+add_executable(shoal)
+target_link_libraries(shoal PRIVATE shoal_cli)
 set_target_properties(shoal PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(shoal PRIVATE shoal_client shoal_coordinator shoal_planner shoal_worker CLI11::CLI11 PkgConfig::HWLOC)
+shoal_use_gpu(shoal real)

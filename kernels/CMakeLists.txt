@@ -21,10 +21,21 @@ add_library(shoal_kernels STATIC
   random_rows.cc
   row_codec.cc
   self_test.cc
+  rows_to_load.cc
   shapes.cc
   speed_probe.cc
   workspace.cc)
 target_link_libraries(shoal_kernels PUBLIC shoal_common)
+
+# See shoal_use_gpu.
+add_library(shoal_no_cuda STATIC no_cuda/gpus.cc)
+target_link_libraries(shoal_no_cuda PUBLIC shoal_common)
+target_link_libraries(shoal_kernels INTERFACE
+  $<IF:$<BOOL:$<TARGET_PROPERTY:SHOAL_GPU>>,shoal_cuda_device,shoal_no_cuda>)
+if(SHOAL_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()
+
 # Converting weights at load is worth vectorizing. Neither flag changes a result.
 set_source_files_properties(row_codec.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 # So are loops over the vocabulary.

@@ -12,9 +12,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
 #include "kernels/activations.h"
 #include "kernels/checksum.h"
 #include "kernels/host_sampling.h"
+#include "kernels/rows_to_load.h"
 #include "kernels/workspace.h"
 
 namespace shoal {
@@ -55,23 +57,10 @@ absl::StatusOr<Allocation> HostDevice::Allocate(size_t bytes) {
 
 absl::StatusOr<uint64_t> HostDevice::LoadRows(const Matrix& matrix, int first_row,
                                               std::span<const std::byte> rows) {
-  const DTypeInfo& type = InfoOf(matrix.type);
-  if (matrix.heads != 1 || matrix.cols <= 0 || matrix.cols % type.block_values != 0) {
-    return absl::InvalidArgumentError(absl::StrCat("cannot load a ", type.name, " matrix with ",
-                                                   matrix.heads, " heads and ", matrix.cols,
-                                                   " columns"));
-  }
+  SHOAL_ASSIGN_OR_RETURN(const int count, CountRowsToLoad(matrix, first_row, rows.size()));
   const size_t row_bytes = FileRowBytes(matrix.type, matrix.cols);
-  const auto count = static_cast<int64_t>(rows.size() / row_bytes);
-  const int64_t end = first_row + count;
-  if (rows.size() % row_bytes != 0 || first_row < 0 || first_row % kRowGroup != 0 ||
-      end > matrix.rows || (end % kRowGroup != 0 && end != matrix.rows)) {
-    return absl::InvalidArgumentError(absl::StrCat(rows.size(), " bytes at row ", first_row,
-                                                   " are not whole row groups of a ", matrix.rows,
-                                                   " x ", matrix.cols, " ", type.name, " matrix"));
-  }
   const size_t offset = first_row * row_bytes;
-  PackRows(matrix.type, static_cast<int>(count), matrix.cols, rows.data(), matrix.data + offset);
+  PackRows(matrix.type, count, matrix.cols, rows.data(), matrix.data + offset);
   // They are still in the cache, so a later look at the memory is a test of it.
   return ChecksumOf({matrix.data + offset, RoundUp<size_t>(count, kRowGroup) * row_bytes},
                     offset / sizeof(uint64_t));

@@ -1,9 +1,14 @@
 #include "kernels/open_device.h"
 
-#include "absl/strings/match.h"
+#include <cstdlib>
+
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "common/status_macros.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/gpus.h"
 #include "kernels/reference/reference_device.h"
 
 namespace shoal {
@@ -11,12 +16,36 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
+absl::StatusOr<std::unique_ptr<Device>> OpenCheckedGpu(int ordinal) {
+  SHOAL_RETURN_IF_ERROR(CheckGpu(ordinal));
+  return OpenGpu(ordinal);
+}
+
 }  // namespace
 
+std::optional<int> GpuOrdinal(absl::string_view device) {
+  if (device == "cuda") return 0;
+  int ordinal = 0;
+  if (!absl::ConsumePrefix(&device, "cuda:") || !absl::SimpleAtoi(device, &ordinal) || ordinal < 0)
+    return std::nullopt;
+  return ordinal;
+}
+
+absl::Status CheckGpu(int ordinal) {
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<Gpu> gpus, ListGpus());
+  if (ordinal < gpus.size()) return gpus[ordinal].usable;
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the last card is cuda:", gpus.size() - 1,
+      visible ? absl::StrCat("; any others are hidden by CUDA_VISIBLE_DEVICES='", visible, "'")
+              : ""));
+}
+
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const DeviceOptions& options) {
-  if (options.device == "cuda" || absl::StartsWith(options.device, "cuda:")) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "cannot open ", options.device, ": Shoal was built without CUDA; use the device cpu"));
+  if (const std::optional<int> ordinal = GpuOrdinal(options.device)) {
+    absl::StatusOr<std::unique_ptr<Device>> card = OpenCheckedGpu(*ordinal);
+    SHOAL_RETURN_IF_ERROR(WithContext(card.status(), "cannot open " + options.device));
+    return card;
   }
   if (options.device != "cpu") {
     return absl::InvalidArgumentError(

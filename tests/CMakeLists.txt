@@ -11,9 +11,18 @@ function(shoal_add_test name)
                        DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
 endfunction()
 
+# The emulator needs CUDA's headers, and its fibers are written for x86-64.
+if(SHOAL_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(SHOAL_HAS_EMULATOR ON)
+endif()
+
 add_subdirectory(support)
 add_subdirectory(common)
 add_subdirectory(kernels)
+if(SHOAL_HAS_EMULATOR)
+  add_subdirectory(emulator)
+  add_subdirectory(cuda)
+endif()
 add_subdirectory(model)
 add_subdirectory(text)
 add_subdirectory(worker)

@@ -1,0 +1,34 @@
+#ifndef SHOAL_KERNELS_CUDA_ARENA_H_
+#define SHOAL_KERNELS_CUDA_ARENA_H_
+
+#include <cstddef>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/allocation.h"
+#include "kernels/cuda/handles.h"
+
+namespace shoal::cuda {
+
+// All of a device's memory, in one of the driver's pools. It packs small allocations together,
+// remaps pages so that changing plans do not fragment it, and never waits for queued work, as
+// cudaFree would. Any thread may use it, and allocations keep it alive.
+class Arena : public std::enable_shared_from_this<Arena> {
+ public:
+  static absl::StatusOr<std::shared_ptr<Arena>> Create(int ordinal);
+
+  explicit Arena(int ordinal) : card_(ordinal) {}
+
+  absl::StatusOr<Allocation> Allocate(size_t bytes);
+  // Freeing this waits for all of the card's queued work.
+  absl::StatusOr<Allocation> AllocatePinned(size_t bytes);
+
+ private:
+  CardState card_;
+  Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
+  OwnedStream stream_;  // Holds nothing but the pool's own work.
+};
+
+}  // namespace shoal::cuda
+
+#endif  // SHOAL_KERNELS_CUDA_ARENA_H_

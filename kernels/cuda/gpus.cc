@@ -1,0 +1,97 @@
+#include "kernels/gpus.h"
+
+#include <cuda_runtime_api.h>
+
+#include <cstdlib>
+
+#include "absl/base/call_once.h"
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/handles.h"
+
+namespace shoal {
+namespace {
+
+constexpr int kOldestCapability = 75;
+// The first driver that runs programs of this CUDA's major version.
+constexpr int kOldestDriver = CUDART_VERSION >= 13000 ? 580 : 525;
+
+absl::Status WhyNoCards(cudaError_t error) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (error == cudaErrorStubLibrary) {
+    return absl::FailedPreconditionError(
+        "there is no NVIDIA driver: the libcuda.so on the library path is the toolkit's stub");
+  }
+  if (error == cudaErrorInsufficientDriver && driver == 0) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("there is no NVIDIA driver (libcuda.so.1): install %d or later, or in a "
+                        "container pass the GPU in",
+                        kOldestDriver));
+  }
+  if (error == cudaErrorInsufficientDriver) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("the NVIDIA driver is too old: it supports CUDA %d.%d, and Shoal was built "
+                        "with CUDA %d; install driver %d or later%s",
+                        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000, kOldestDriver,
+                        driver >= 12000 ? ", or build with CUDA 12" : ""));
+  }
+  if (error == cudaErrorSystemDriverMismatch || error == cudaErrorCompatNotSupportedOnDevice) {
+    return absl::FailedPreconditionError(
+        "the NVIDIA driver's library and kernel module differ in version: reboot after an upgrade");
+  }
+  if (error != cudaErrorNoDevice) return cuda::StatusOf(error, "CUDA cannot start");
+  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("every card is hidden by CUDA_VISIBLE_DEVICES='%s'", visible));
+  }
+  return absl::FailedPreconditionError(
+      "the NVIDIA driver finds no card: see nvidia-smi, and who may open /dev/nvidia*");
+}
+
+absl::Status CheckUsable(const cudaDeviceProp& card) {
+  if (10 * card.major + card.minor < kOldestCapability) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("the card is too old: %s has compute capability %d.%d, and Shoal needs 7.5",
+                        card.name, card.major, card.minor));
+  }
+  if (card.memoryPoolsSupported == 0) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the driver offers no memory pools on %s; a virtual GPU needs unified memory turned on",
+        card.name));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Gpu>> ListGpus() {
+  // Loading a kernel on first use can deadlock against a spinning NCCL kernel.
+  static absl::once_flag once;
+  absl::call_once(once, [] { setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/1); });
+
+  int count = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess)
+    return WhyNoCards(error);
+  if (count == 0) return WhyNoCards(cudaErrorNoDevice);
+  std::vector<Gpu> gpus;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    cudaDeviceProp card;
+    SHOAL_RETURN_IF_ERROR(cuda::StatusOf(cudaGetDeviceProperties(&card, ordinal),
+                                         absl::StrCat("cannot ask about cuda:", ordinal)));
+    gpus.push_back({.name = card.name,
+                    .pci_address = absl::StrFormat("%04x:%02x:%02x.0", card.pciDomainID,
+                                                   card.pciBusID, card.pciDeviceID),
+                    .compute_capability = 10 * card.major + card.minor,
+                    .total_bytes = card.totalGlobalMem,
+                    .usable = CheckUsable(card)});
+  }
+  return gpus;
+}
+
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
+  return cuda::MakeCudaDevice(ordinal);
+}
+
+}  // namespace shoal

@@ -1,0 +1,42 @@
+#ifndef SHOAL_KERNELS_CUDA_ROW_LOADER_H_
+#define SHOAL_KERNELS_CUDA_ROW_LOADER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "kernels/cuda/arena.h"
+#include "kernels/cuda/handles.h"
+
+namespace shoal::cuda {
+
+// Device::LoadRows. Each calling thread borrows a stream and a pinned buffer, so weights arrive
+// beside one another and beside queued work.
+class RowLoader {
+ public:
+  RowLoader(CardState& state, Arena& arena) : state_(state), arena_(arena) {}
+
+  absl::StatusOr<uint64_t> Load(const Matrix& matrix, int first_row,
+                                std::span<const std::byte> rows);
+
+ private:
+  struct Lane {
+    OwnedStream stream;
+    Allocation buffer;
+  };
+
+  absl::StatusOr<Lane> Borrow(size_t least_bytes);
+
+  CardState& state_;
+  Arena& arena_;
+  absl::Mutex mutex_;
+  std::vector<Lane> idle_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace shoal::cuda
+
+#endif  // SHOAL_KERNELS_CUDA_ROW_LOADER_H_

@@ -1,0 +1,141 @@
+#include "kernels/cuda/stream_queue.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace shoal::cuda {
+namespace {
+
+constexpr size_t kSharedBytesUnasked = 48 << 10;
+// Launching a graph costs about as much as launching this many kernels.
+constexpr int kFewestLaunchesInGraph = 3;
+
+// Each argument follows, as its size and its bytes.
+struct LaunchHeader {
+  const void* kernel;
+  LaunchShape shape;
+  size_t arguments;
+};
+static_assert(std::has_unique_object_representations_v<LaunchHeader>);
+
+template <typename T>
+void Append(std::string& bytes, const T& value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
+}
+
+template <typename T>
+T Take(char*& at) {
+  T value;
+  std::memcpy(&value, at, sizeof(value));
+  at += sizeof(value);
+  return value;
+}
+
+}  // namespace
+
+StreamQueue::StreamQueue(const CardFacts& facts, CardState& state)
+    : Queue(facts),
+      state_(state),
+      stream_(state.MakeStream()),
+      capture_stream_(state.MakeStream()) {}
+
+void StreamQueue::Fail(std::string_view message) {
+  state_.Fail(absl::InternalError(std::string(message)));
+}
+
+void StreamQueue::SetRecurring(bool recurring) {
+  Flush();
+  recurring_ = recurring;
+}
+
+void StreamQueue::Submit(const void* kernel, const LaunchShape& shape,
+                         std::span<const Argument> arguments) {
+  if (shape.shared_bytes > kSharedBytesUnasked && opted_in_.insert(kernel).second) {
+    state_.Enter();
+    state_.Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      static_cast<int>(card().max_shared_bytes)),
+                 "cannot raise a kernel's shared memory");
+  }
+  Append(noted_, LaunchHeader{kernel, shape, arguments.size()});
+  for (const Argument& argument : arguments) {
+    Append(noted_, argument.size);
+    noted_.append(static_cast<const char*>(argument.data), argument.size);
+  }
+  ++noted_count_;
+  if (!recurring_) Flush();
+}
+
+cudaStream_t StreamQueue::Flush() {
+  state_.Enter();
+  // After a failure, a kernel's inputs may be anything.
+  if (noted_count_ > 0 && state_.status().ok()) {
+    if (cudaGraphExec_t graph = noted_count_ >= kFewestLaunchesInGraph ? GraphOfNoted() : nullptr) {
+      state_.Check(cudaGraphLaunch(graph, stream_.get()), "cannot launch a graph");
+    } else {
+      LaunchNoted(stream_.get());
+    }
+  }
+  noted_.clear();
+  noted_count_ = 0;
+  return stream_.get();
+}
+
+void StreamQueue::LaunchNoted(cudaStream_t stream) {
+  for (char* at = noted_.data(); at != noted_.data() + noted_.size();) {
+    const auto [kernel, shape, arguments] = Take<LaunchHeader>(at);
+    argument_pointers_.resize(arguments);
+    for (void*& pointer : argument_pointers_) {
+      const auto size = Take<size_t>(at);
+      pointer = at;
+      at += size;
+    }
+    if (!state_.Check(cudaLaunchKernel(kernel, shape.grid, shape.block, argument_pointers_.data(),
+                                       shape.shared_bytes, stream),
+                      "cannot launch a kernel"))
+      return;
+  }
+}
+
+cudaGraphExec_t StreamQueue::GraphOfNoted() {
+  const size_t hash = std::hash<std::string>()(noted_);
+  const auto known = std::ranges::find_if(
+      graphs_, [&](const Graph& graph) { return graph.hash == hash && graph.launches == noted_; });
+  if (known != graphs_.end()) {
+    std::rotate(known, known + 1, graphs_.end());
+  } else if (std::ranges::find(seen_hashes_, hash) == seen_hashes_.end()) {
+    seen_hashes_[seen_count_++ % seen_hashes_.size()] = hash;
+    return nullptr;
+  } else {
+    auto executable = CaptureNoted();
+    if (executable == nullptr) return nullptr;
+    if (graphs_.size() == kMostGraphs) {
+      // The driver frees it once its launches are done. It must come twice again to return.
+      std::ranges::replace(seen_hashes_, graphs_.front().hash, 0);
+      graphs_.erase(graphs_.begin());
+    }
+    graphs_.push_back({hash, noted_, std::move(executable)});
+  }
+  return graphs_.back().executable.get();
+}
+
+Owned<cudaGraphExec_t, cudaGraphExecDestroy> StreamQueue::CaptureNoted() {
+  cudaStream_t stream = capture_stream_.get();
+  if (!state_.Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
+                    "cannot capture a graph"))
+    return nullptr;
+  LaunchNoted(stream);
+  cudaGraph_t captured = nullptr;
+  if (!state_.Check(cudaStreamEndCapture(stream, &captured), "cannot capture a graph"))
+    return nullptr;
+  const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
+  cudaGraphExec_t executable = nullptr;
+  const cudaError_t error = cudaGraphInstantiate(&executable, captured, 0);
+  if (error == cudaErrorMemoryAllocation) {
+    cudaGetLastError();  // The kernels do the same work one by one.
+  } else {
+    state_.Check(error, "cannot instantiate a graph");
+  }
+  return Owned<cudaGraphExec_t, cudaGraphExecDestroy>(executable);
+}
+
+}  // namespace shoal::cuda

@@ -1,0 +1,62 @@
+#ifndef SHOAL_KERNELS_CUDA_STREAM_QUEUE_H_
+#define SHOAL_KERNELS_CUDA_STREAM_QUEUE_H_
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "kernels/cuda/handles.h"
+#include "kernels/cuda/queue.h"
+
+namespace shoal::cuda {
+
+// Launches kernels on a stream of its own. While recurring, it only notes them. A run of launches
+// that comes a second time, argument for argument, becomes a CUDA graph, so a replay is never
+// stale.
+class StreamQueue final : public Queue {
+ public:
+  static constexpr size_t kMostGraphs = 64;
+
+  StreamQueue(const CardFacts& facts, CardState& state);
+
+  // Launches what has been noted, so that other work may follow it on the stream.
+  cudaStream_t Flush();
+  void SetRecurring(bool recurring);
+
+  void Fail(std::string_view message) override;
+
+ private:
+  struct Graph {
+    size_t hash;
+    std::string launches;
+    Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable;
+  };
+
+  void Submit(const void* kernel, const LaunchShape& shape,
+              std::span<const Argument> arguments) override;
+  void LaunchNoted(cudaStream_t stream);
+  // Null if the noted launches are new.
+  cudaGraphExec_t GraphOfNoted();
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> CaptureNoted();
+
+  CardState& state_;
+  OwnedStream stream_;
+  // Capturing on stream_ would also catch what a link puts there.
+  OwnedStream capture_stream_;
+  absl::flat_hash_set<const void*> opted_in_;
+
+  bool recurring_ = false;
+  std::string noted_;
+  int noted_count_ = 0;
+  std::vector<void*> argument_pointers_;
+
+  std::array<size_t, 4 * kMostGraphs> seen_hashes_ = {};
+  size_t seen_count_ = 0;
+  std::vector<Graph> graphs_;  // The most recently used is last.
+};
+
+}  // namespace shoal::cuda
+
+#endif  // SHOAL_KERNELS_CUDA_STREAM_QUEUE_H_
