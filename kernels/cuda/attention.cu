@@ -246,20 +246,19 @@ __global__ void __launch_bounds__(kMostWarps* kWarpLanes, kCols <= 32 ? 2 : 1)
   const int values_offset = shape.values_in_keys ? 0 : kPageTokens * key_stride;
   const int value_stride = shape.values_in_keys ? key_stride : TileStride(shape.value_dim);
 
-  const PanelLoader key_loader(shape.type, shape.key_dim);
-  const PanelLoader value_loader(shape.type, shape.value_dim);
   const int32_t* table = p.kv.table + tile.first_page();
   int next_id = table[first_page];  // Read a page early, so that no copy waits for it.
   const auto load = [&](int page) {
     const int id = next_id;
     if (page + 1 < end_page) next_id = table[page + 1];
     const int tokens = positions - page * kPageTokens;
-    key_loader.Load(p.kv.keys(id, blockIdx.y), Smaller(tokens, +kPageTokens), stage(page));
+    LoadPanel(shape.type, p.kv.keys(id, blockIdx.y), shape.key_dim, tokens, stage(page));
     if (!shape.values_in_keys) {
-      value_loader.Load(p.kv.values(id, blockIdx.y), Smaller(tokens, +kPageTokens),
-                        stage(page) + values_offset);
+      LoadPanel(shape.type, p.kv.values(id, blockIdx.y), shape.value_dim, tokens,
+                stage(page) + values_offset);
     }
     CommitCopies();
+    if (p.stages == 1 && page + 1 < end_page) PrefetchHead(p.kv, next_id, blockIdx.y);
   };
   load(first_page);
   LoadQueries(p, tile, size, queries);
@@ -268,7 +267,8 @@ __global__ void __launch_bounds__(kMostWarps* kWarpLanes, kCols <= 32 ? 2 : 1)
     for (int i = shape.key_dim; i < PaddedDim(shape.key_dim); ++i) key[i] = 0;
   }
 
-  const int warp = threadIdx.x / kWarpLanes;
+  // The shuffle tells the compiler that branches on it keep a warp together.
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpLanes, 0);
   const int member = warp % kTeam;
   const int first_query = warp / kTeam * kMmaRows;
   const int first_col = member * kCols;

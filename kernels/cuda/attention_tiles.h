@@ -39,92 +39,70 @@ __device__ __forceinline__ uint2 Dequantize(uint32_t codes, uint32_t scale_twice
   return {pair(0x4140), pair(0x4342)};
 }
 
-// Copies panels of one width. Consecutive threads take consecutive pieces, which lie together in
-// the page.
-class PanelLoader {
- public:
-  __device__ __forceinline__ PanelLoader(KvType type, int dims)
-      : dims_(dims),
-        piece_(type == KvType::kQ8_0 ? kCodes
-               : dims % kHalves == 0 ? kHalves
-                                     : kPair),
-        first_(Place(threadIdx.x * piece_)),
-        step_(Place(blockDim.x * piece_)) {}
-
-  // Rows from `tokens` on become zeros. The copy may be asynchronous.
-  __device__ __forceinline__ void Load(const std::byte* panel, int tokens, uint16_t* tile) const {
-    const auto* halves = reinterpret_cast<const uint16_t*>(panel);
-    const int begin = threadIdx.x * piece_;
-    const int step = blockDim.x * piece_;
-    const int end = kPageTokens * dims_;
-    const int filled = tokens * dims_;
-    Cursor at = first_;
-    if (piece_ == kHalves) {
-      for (int i = begin; i < end; i += step) {
-        uint16_t* to = tile + Advance(at);
-        if (i < filled) {
-          CopyAsync(to, halves + i);
-        } else {
-          *reinterpret_cast<uint4*>(to) = {};
-        }
-      }
-    } else if (piece_ == kPair) {
-      Sweep<4>(
-          begin, end, step,
-          [&](int i) { return i < filled ? *reinterpret_cast<const uint32_t*>(halves + i) : 0; },
-          [&](int, uint32_t pair) { *reinterpret_cast<uint32_t*>(tile + Advance(at)) = pair; });
-    } else {
-      const uint16_t* scales = halves + end / 2;
-      Sweep<3>(
-          begin, end, step,
-          [&](int i) {
-            return i < filled ? Codes{LoadStreaming(panel + i), scales[i / kScaleValues]} : Codes{};
-          },
-          [&](int, const Codes& piece) {
-            const uint32_t scale = piece.scale * 0x10001;
-            const uint2 a = Dequantize(piece.codes.x, scale);
-            const uint2 b = Dequantize(piece.codes.y, scale);
-            const uint2 c = Dequantize(piece.codes.z, scale);
-            const uint2 d = Dequantize(piece.codes.w, scale);
-            auto* to = reinterpret_cast<uint4*>(tile + Advance(at));
-            to[0] = {a.x, a.y, b.x, b.y};
-            to[1] = {c.x, c.y, d.x, d.y};
-          });
+// Eight lanes take a row, and so a whole line of the cache at a time.
+__device__ __forceinline__ void LoadHalves(const uint16_t* panel, int dims, int tokens,
+                                           uint16_t* tile) {
+  const int lane = threadIdx.x % 8;
+#pragma unroll 1
+  for (int token = threadIdx.x / 8; token < kPageTokens; token += blockDim.x / 8) {
+    const uint16_t* from = panel + token * dims;
+    uint16_t* to = tile + token * TileStride(dims);
+    if (token < tokens && dims % 8 == 0) {
+#pragma unroll 2
+      for (int i = 8 * lane; i < dims; i += 64) CopyAsync(to + i, from + i);
+      continue;
     }
+    Sweep<2>(
+        2 * lane, dims, 16,
+        [&](int i) { return token < tokens ? *reinterpret_cast<const uint32_t*>(from + i) : 0; },
+        [&](int i, uint32_t pair) { *reinterpret_cast<uint32_t*>(to + i) = pair; });
   }
+}
 
- private:
-  // The values in a piece.
-  static constexpr int kPair = 2;
-  static constexpr int kHalves = 8;
-  static constexpr int kCodes = 16;
-
-  struct Codes {
+// These pass through registers, so the block takes all the rows at once, to wait only once.
+__device__ __forceinline__ void LoadCodes(const std::byte* panel, int dims, int tokens,
+                                          uint16_t* tile) {
+  struct Piece {
     uint4 codes;
     uint32_t scale;
   };
-  // A place in the tile. Stepping one spares a division for each piece.
-  struct Cursor {
-    int offset;
-    int column;
-  };
+  const int lanes = blockDim.x / kPageTokens;
+  const int token = threadIdx.x / lanes;
+  const std::byte* codes = panel + token * dims;
+  const uint16_t* scales =
+      reinterpret_cast<const uint16_t*>(panel + kPageTokens * dims) + token * dims / kScaleValues;
+  Sweep<3, int>(
+      threadIdx.x % lanes * 16, dims, lanes * 16,
+      [&](uint32_t i) {
+        return token < tokens ? Piece{LoadStreaming(codes + i), scales[i / kScaleValues]} : Piece{};
+      },
+      [&](int i, const Piece& piece) {
+        const uint32_t scale = piece.scale * 0x10001;
+        const uint2 a = Dequantize(piece.codes.x, scale);
+        const uint2 b = Dequantize(piece.codes.y, scale);
+        const uint2 c = Dequantize(piece.codes.z, scale);
+        const uint2 d = Dequantize(piece.codes.w, scale);
+        auto* to = reinterpret_cast<uint4*>(tile + token * TileStride(dims) + i);
+        to[0] = {a.x, a.y, b.x, b.y};
+        to[1] = {c.x, c.y, d.x, d.y};
+      });
+}
 
-  __device__ __forceinline__ Cursor Place(int value) const {
-    return {value / dims_ * TileStride(dims_) + value % dims_, value % dims_};
-  }
-  // Returns the offset that it had.
-  __device__ __forceinline__ int Advance(Cursor& at) const {
-    const int offset = at.offset;
-    at = {offset + step_.offset, at.column + step_.column};
-    if (at.column >= dims_) at = {at.offset + TileStride(dims_) - dims_, at.column - dims_};
-    return offset;
-  }
+// Rows from `tokens` on become zeros. The copy may be asynchronous.
+__device__ __forceinline__ void LoadPanel(KvType type, const std::byte* panel, int dims, int tokens,
+                                          uint16_t* tile) {
+  if (type == KvType::kQ8_0) return LoadCodes(panel, dims, tokens, tile);
+  LoadHalves(reinterpret_cast<const uint16_t*>(panel), dims, tokens, tile);
+}
 
-  int dims_;
-  int piece_;
-  Cursor first_;
-  Cursor step_;
-};
+// Starts to bring one head of a page into the last level of cache.
+__device__ __forceinline__ void PrefetchHead(const KvPages& kv, int page, int head) {
+  constexpr int kLineBytes = 128;
+#pragma unroll 1
+  for (uint32_t i = threadIdx.x * kLineBytes; i < kv.head_bytes; i += blockDim.x * kLineBytes) {
+    ptx::PrefetchL2(kv.keys(page, head) + i);
+  }
+}
 
 }  // namespace shoal::cuda
 
