@@ -113,6 +113,14 @@ class CudaDevice final : public Device {
   void Rope(View x, DeviceSpan<const float> angles, RopePairing pairing) override {
     cuda::Rope(queue_, x, angles, pairing);
   }
+  void AddAndNorm(View x, float scale, View sum, DeviceSpan<const float> weight, float epsilon,
+                  View out) override {
+    cuda::AddAndNorm(queue_, x, scale, sum, weight, epsilon, out);
+  }
+  void NormAndRope(const RotatedHeads& queries, const RotatedHeads& keys, float epsilon,
+                   DeviceSpan<const float> angles, RopePairing pairing) override {
+    cuda::NormAndRope(queue_, queries, keys, epsilon, angles, pairing);
+  }
   void Combine(DeviceSpan<const uint16_t> outputs, DeviceSpan<const float> weights, int top_k,
                float scale, View sum) override {
     cuda::Combine(queue_, outputs, weights, top_k, scale, sum);

@@ -220,7 +220,7 @@ TEST(CudaAttention, RefusesHeadsThatAreTooWide) {
 
 testing::AssertionResult SomeAttentionMatches(Device& card) {
   testing::AssertionResult result =
-      Matches(card, {{KvType::kQ8_0, 1, 32, 96}, 5, {{520, 1}}}, {{.wave = 2}});
+      Matches(card, {{KvType::kQ8_0, 1, 32, 96}, 5, {{1030, 1}}}, {{.wave = 2}});
   if (result) result = Matches(card, {{KvType::kF16, 1, 24, 24}, 4, {{60, 10}}}, {{.chunk = 4}});
   if (result) result = Matches(card, {{KvType::kF16, 1, 576, 512, true}, 20, {{40, 1}}}, {});
   return result;
