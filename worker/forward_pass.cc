@@ -114,19 +114,19 @@ void ForwardPass::DescribeRows() {
 }
 
 absl::Status ForwardPass::Advance() {
-  if (!recurring_) return AdvanceLayer();
-  // All in one call, so that nothing of the caller's comes between the brackets.
-  absl::Status status;
-  holdings_.device().BeginRecurring();
-  while (status.ok() && !finished()) status = AdvanceLayer();
-  holdings_.device().EndRecurring();
+  // A recurring step runs in one call, so that nothing of the caller's comes between the brackets.
+  if (recurring_) holdings_.device().BeginRecurring();
+  holdings_.Charge(Activity::kOther);
+  absl::Status status = AdvanceLayer();
+  while (recurring_ && status.ok() && !finished()) status = AdvanceLayer();
+  holdings_.Charge(Activity::kLayers);
+  if (recurring_) holdings_.device().EndRecurring();
   return status;
 }
 
 absl::Status ForwardPass::AdvanceLayer() {
   const ModelSpec& spec = holdings_.spec();
   const View& residual = batch_.residual;
-  holdings_.Charge(Activity::kOther);
   if (!routed_) {
     RunMixer(holdings_, layer_, batch_);
     if (layer_ + 1 == spec.layers.size()) {
@@ -135,7 +135,6 @@ absl::Status ForwardPass::AdvanceLayer() {
     }
     if (spec.layers[layer_].moe() == nullptr) {
       RunDenseFfn(holdings_, layer_++, residual);
-      holdings_.Charge(Activity::kLayers);
       return absl::OkStatus();
     }
     RouteToExperts(holdings_, layer_, residual, lane_);
@@ -145,11 +144,9 @@ absl::Status ForwardPass::AdvanceLayer() {
     SHOAL_RETURN_IF_ERROR(exchange_.Dispatch(step_.id(), layer_, residual.rows));
     SHOAL_RETURN_IF_ERROR(RunHeldExperts(holdings_, layer_, residual.rows, lane_));
     RunSharedExpert(holdings_, layer_, residual);
-    holdings_.Charge(Activity::kLayers);
     if (waiting()) return absl::OkStatus();
   }
   CombineExperts(holdings_, layer_++, residual, lane_);
-  holdings_.Charge(Activity::kLayers);
   routed_ = false;
   return absl::OkStatus();
 }

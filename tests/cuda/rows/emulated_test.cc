@@ -25,6 +25,37 @@ TEST(EmulatedRows, NeedEveryBarrier) { ExpectEveryBarrierNeeded(SomeRowsMatch, 6
 TEST(EmulatedAttention, NeedsEveryBarrier) { ExpectEveryBarrierNeeded(SomeAttentionMatches, 4); }
 TEST(EmulatedSampling, NeedsEveryBarrier) { ExpectEveryBarrierNeeded(SomeSamplingMatches, 8); }
 
+TEST(EmulatedAttention, ReplaysOneGraphUntilTheSequenceDoubles) {
+  emulator::Configure({});
+  const std::unique_ptr<Device> card = OpenCard();
+  Bench bench(*card);
+  const KvShape shape = {KvType::kF16, 1, 8, 8};
+  const KvCache cache = {shape, bench.Put(std::vector<std::byte>(KvPageBytes(shape)))};
+  const auto pages = bench.Put(std::vector<int32_t>(64));
+  const auto span = bench.Blank<SequenceSpan>(1);
+  const View x = View::Dense(bench.Put(std::vector<float>(8)).data, 1, 1, 8);
+  const DeviceBytes workspace =
+      bench.Blank<std::byte>(AttentionWorkspaceBytes(shape, 1, 1, 2048, 1));
+  const auto replays_after = [&](int length) {
+    const DeviceSpan<SequenceSpan> now =
+        bench.Put(std::vector<SequenceSpan>{{0, 1, length - 1, 0}});
+    card->CopyRows(now.as<std::byte>().data, {}, span.as<std::byte>().data, {}, 1,
+                   sizeof(SequenceSpan));
+    const PagedBatch batch = {span, pages.first((length - 1) / kPageTokens + 1), length};
+    card->BeginRecurring();
+    card->StoreKv(x, x, batch, cache);
+    card->Attend(x, batch, cache, 1, x, workspace);
+    card->EndRecurring();
+    bench.Get(span);
+    return emulator::CountsSoFar().graph_launches;
+  };
+  EXPECT_EQ(replays_after(513), 0);
+  EXPECT_EQ(replays_after(600), 1);
+  EXPECT_EQ(replays_after(1024), 2);
+  EXPECT_EQ(replays_after(1025), 2);
+  EXPECT_TRUE(bench.Healthy());
+}
+
 // They differ in shared memory, and 7.5 in its products and copies.
 TEST(EmulatedAttention, RunsOnOtherGenerations) {
   for (const int capability : {75, 90}) {
