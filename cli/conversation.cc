@@ -1,6 +1,7 @@
 #include "cli/conversation.h"
 
 #include <iostream>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -105,8 +106,16 @@ absl::StatusOr<v1::GenerationOptions> Conversation::Options() const {
 absl::Status Conversation::Ask(const Client& client, const std::string& prompt) {
   SHOAL_ASSIGN_OR_RETURN(const v1::GenerationOptions options, Options());
   bool line_open = false;
+  bool reasoning_open = false;
+  // Reasoning goes to standard error, so that a pipe gets only the answer.
   const auto print = [&](const v1::GenerateResponse& response) {
-    if (json_ || response.text().empty()) return true;
+    if (json_) return true;
+    if (!response.reasoning_content().empty()) {
+      std::cerr << (std::exchange(reasoning_open, true) ? "" : "[reasoning] ")
+                << response.reasoning_content();
+    }
+    if (response.text().empty()) return true;
+    if (std::exchange(reasoning_open, false)) std::cerr << "\n\n";
     line_open = !response.text().ends_with('\n');
     return static_cast<bool>(std::cout << response.text() << std::flush);
   };
@@ -125,6 +134,7 @@ absl::Status Conversation::Ask(const Client& client, const std::string& prompt) 
     *chat.mutable_options() = options;
     reply = client.Chat(chat, print);
   }
+  if (reasoning_open) std::cerr << "\n";
   if (line_open) std::cout << std::endl;
   if (!std::cout) return absl::UnavailableError("cannot write to standard output");
   SHOAL_RETURN_IF_ERROR(reply.status());
@@ -135,6 +145,7 @@ absl::Status Conversation::Ask(const Client& client, const std::string& prompt) 
     std::cerr << "[" << DescribeSummary(reply->summary()) << "]\n";
   }
   AddMessage(chat, "assistant", reply->text());
+  chat.mutable_messages()->rbegin()->set_reasoning_content(reply->reasoning_content());
   history_ = std::move(chat);
   return absl::OkStatus();
 }

@@ -54,10 +54,12 @@ class Client::Connection {
     const auto reader = (std::get<Stub>(stubs_).*method)(&context, request);
     v1::GenerateResponse whole;
     std::string text;
+    std::string reasoning;
     bool cancelled = false;
     for (v1::GenerateResponse response; reader->Read(&response);) {
       if (cancelled) continue;
       text += response.text();
+      reasoning += response.reasoning_content();
       whole.MergeFrom(response);
       cancelled = on_response && !on_response(response);
       if (cancelled) context.TryCancel();
@@ -66,6 +68,7 @@ class Client::Connection {
     if (cancelled) return absl::CancelledError("the request was cancelled");
     SHOAL_RETURN_IF_ERROR(Explain(status));
     whole.set_text(std::move(text));
+    whole.set_reasoning_content(std::move(reasoning));
     return whole;
   }
 
@@ -94,6 +97,7 @@ absl::StatusOr<v1::GenerateResponse> Client::Generate(const v1::GenerateRequest&
 absl::StatusOr<v1::GenerateResponse> Client::Chat(const v1::ChatRequest& request,
                                                   const OnResponse& on_response) const {
   SHOAL_RETURN_IF_ERROR(CheckText(request.template_kwargs_json()));
+  SHOAL_RETURN_IF_ERROR(CheckText(request.tools_json()));
   for (const v1::ChatMessage& message : request.messages()) {
     SHOAL_RETURN_IF_ERROR(CheckText(message.role()));
     SHOAL_RETURN_IF_ERROR(CheckText(message.content()));
@@ -104,6 +108,11 @@ absl::StatusOr<v1::GenerateResponse> Client::Chat(const v1::ChatRequest& request
 absl::StatusOr<v1::TokenizeResponse> Client::Tokenize(const v1::TokenizeRequest& request) const {
   SHOAL_RETURN_IF_ERROR(CheckText(request.text()));
   return connection_->Call(&Stub::Tokenize, request);
+}
+
+absl::StatusOr<v1::DetokenizeResponse> Client::Detokenize(
+    const v1::DetokenizeRequest& request) const {
+  return connection_->Call(&Stub::Detokenize, request);
 }
 
 absl::StatusOr<v1::ModelInfo> Client::GetModelInfo() const {

@@ -26,6 +26,7 @@ class Client {
                                             const OnResponse& on_response = nullptr) const;
 
   absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::TokenizeRequest& request) const;
+  absl::StatusOr<v1::DetokenizeResponse> Detokenize(const v1::DetokenizeRequest& request) const;
   absl::StatusOr<v1::ModelInfo> GetModelInfo() const;
   absl::StatusOr<v1::ClusterStatus> GetClusterStatus() const;
   absl::StatusOr<v1::RebalanceResponse> Rebalance() const;

@@ -2,18 +2,32 @@ add_subdirectory(planner)
 
 add_library(shoal_coordinator STATIC
   admin_service.cc
+  api/chat_prompt.cc
+  api/inference_service.cc
+  api/json_text.cc
+  api/output_parser.cc
+  api/output_text.cc
+  api/reply.cc
+  api/request_check.cc
+  api/request_path.cc
+  api/tool_calls.cc
   coordinator.cc
   deployment.cc
   expert_count_store.cc
-  http_server.cc
-  inference_service.cc
+  http/connection.cc
+  http/request_reader.cc
+  http/router.cc
+  http/server.cc
   membership_service.cc
   metrics.cc
   model_service.cc
-  output_text.cc
+  openai/choice_writer.cc
+  openai/error.cc
+  openai/exchange.cc
+  openai/fields.cc
+  openai/request.cc
+  openai/routes.cc
   page_pool.cc
-  reply.cc
-  request_check.cc
   roster.cc
   scheduler.cc
   sequence.cc
@@ -23,4 +37,4 @@ add_library(shoal_coordinator STATIC
   survey.cc)
 target_link_libraries(shoal_coordinator
   PUBLIC shoal_planner shoal_proto shoal_model shoal_text
-  PRIVATE Boost::headers PkgConfig::PROMETHEUS ${GRPC_REFLECTION})
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json PkgConfig::PROMETHEUS ${GRPC_REFLECTION})

@@ -9,10 +9,11 @@
 #include "common/status_macros.h"
 #include "common/watchdog.h"
 #include "coordinator/admin_service.h"
-#include "coordinator/http_server.h"
-#include "coordinator/inference_service.h"
+#include "coordinator/api/inference_service.h"
+#include "coordinator/http/server.h"
 #include "coordinator/membership_service.h"
 #include "coordinator/model_service.h"
+#include "coordinator/openai/routes.h"
 #include "proto/transport.h"
 
 namespace shoal {
@@ -29,8 +30,9 @@ class RunningServer final : public Server {
         grpc_address_(std::move(grpc)),
         log_(std::move(log)),
         coordinator_(model_, log_, [this](bool ready) { SetHealth(ready); }),
+        path_(RequestPath::Create(model_, coordinator_, metrics_, log_)),
         membership_(MakeMembershipService(coordinator_)),
-        inference_(MakeInferenceService(model_, coordinator_, metrics_, log_)),
+        inference_(MakeInferenceService(*path_, coordinator_)),
         admin_(MakeAdminService(coordinator_)),
         ticker_(kTickPeriod, [this] { coordinator_.Tick(absl::Now()); }) {}
 
@@ -64,17 +66,23 @@ class RunningServer final : public Server {
   }
 
  private:
-  HttpServer::Routes Routes() {
-    const auto live = [] { return HttpResponse{200, "ok\n"}; };
-    const auto ready = [this] {
+  HttpRouter Routes() {
+    const auto live = [](const HttpRequest&) { return HttpResponse{200, "ok\n"}; };
+    const auto ready = [this](const HttpRequest&) {
       const v1::ClusterStatus status = coordinator_.Status();
       return status.ready() ? HttpResponse{200, "ok\n"} : HttpResponse{503, status.detail() + "\n"};
     };
-    const auto metrics = [this] {
+    const auto metrics = [this](const HttpRequest&) {
       return HttpResponse{200, metrics_.Scrape(coordinator_.Status()),
                           "text/plain; version=0.0.4; charset=utf-8"};
     };
-    return {{"/livez", live}, {"/readyz", ready}, {"/metrics", metrics}};
+    HttpRouter router;
+    router.Add("GET", "/livez", live, HttpRouter::Lane::kNetwork);
+    router.Add("GET", "/readyz", ready, HttpRouter::Lane::kProbes);
+    router.Add("GET", "/health", ready, HttpRouter::Lane::kProbes);  // Load generators ask for it.
+    router.Add("GET", "/metrics", metrics, HttpRouter::Lane::kProbes);
+    openai::AddRoutes(*path_, router);
+    return router;
   }
 
   void SetHealth(bool ready) {
@@ -90,6 +98,7 @@ class RunningServer final : public Server {
   grpc::HealthCheckServiceInterface* health_ ABSL_GUARDED_BY(health_mutex_) = nullptr;
   Metrics metrics_;
   Coordinator coordinator_;
+  std::unique_ptr<RequestPath> path_;
   std::unique_ptr<grpc::Service> membership_;
   std::unique_ptr<grpc::Service> inference_;
   std::unique_ptr<grpc::Service> model_files_;

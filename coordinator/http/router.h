@@ -37,7 +37,7 @@ class HttpRouter {
     Lane lane = Lane::kPool;
   };
 
-  // The handler gets the whole body, of at most kMaxHttpBodyBytes.
+  // The handler gets the whole body, of at most 8 MiB.
   void Add(std::string method, std::string pattern, Handler handler, Lane lane = Lane::kPool);
   // The body may have any size: a limit is the upload's business.
   void AddUpload(std::string method, std::string pattern, UploadHandler handler);

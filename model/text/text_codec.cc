@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "common/status_macros.h"
 #include "model/text/chat_template.h"
 #include "model/text/text_spec.h"
@@ -111,6 +112,17 @@ absl::StatusOr<std::vector<int32_t>> TextCodec::EncodeChat(const Chat& chat) con
   }
   SHOAL_ASSIGN_OR_RETURN(const TracedText text, chosen->Render(chat));
   return parts_->Encode(text, parts_->spec.chat_wants_bos);
+}
+
+std::string TextCodec::Decode(std::span<const int32_t> tokens) const {
+  std::string text;
+  bool space_is_added = parts_->tokenizer.adds_space();
+  for (const int32_t token : tokens) {
+    absl::string_view piece = Piece(token);
+    if (!IsControl(token) && std::exchange(space_is_added, false)) absl::ConsumePrefix(&piece, " ");
+    absl::StrAppend(&text, piece);
+  }
+  return text;
 }
 
 absl::string_view TextCodec::Piece(int32_t token) const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,9 @@ class TextCodec {
   // Only the template can write a control token: one that is spelled, even in part, by the chat
   // stays text. Fails if there is no template, or if the template refuses the chat.
   absl::StatusOr<std::vector<int32_t>> EncodeChat(const Chat& chat) const;
+
+  // Undoes Encode(): the pieces, without the space that SentencePiece puts before a text.
+  std::string Decode(std::span<const int32_t> tokens) const;
 
   // The token's bytes, which may be part of a UTF-8 sequence; for a control token, its name. Empty
   // for an id beyond the tokenizer, since models pad their vocabularies.

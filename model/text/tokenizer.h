@@ -23,6 +23,9 @@ class Tokenizer {
   absl::StatusOr<std::vector<int32_t>> Encode(const TracedText& text) const;
 
   const std::vector<TokenSpec>& tokens() const { return spec_.tokens; }
+  bool adds_space() const {
+    return spec_.sentence_piece && spec_.space_prefix != SpacePrefix::kNever;
+  }
 
  private:
   // Encodes a stretch between literal tokens, and is told whether it starts the enclosing text.

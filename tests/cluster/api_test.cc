@@ -82,7 +82,7 @@ TEST_F(Api, DescribesTheModelAndTheCluster) {
       HasSubstr("shoal.v1.Inference"));
   EXPECT_EQ(cluster_.HttpGet("/livez"), "200 ok\n");
   EXPECT_EQ(cluster_.HttpGet("/readyz"), "200 ok\n");
-  EXPECT_EQ(cluster_.HttpGet("/other"), "404 no such route\n");
+  EXPECT_THAT(cluster_.HttpGet("/other"), testing::StartsWith("404 "));
   ASSERT_OK(client_.Generate(RandomRequest(1, 5, 3)));
   const std::string metrics = cluster_.HttpGet("/metrics");
   EXPECT_THAT(metrics, HasSubstr("\nshoal_generated_tokens_total 3\n"));

@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "coordinator/output_text.h"
-#include "coordinator/request_check.h"
+#include "coordinator/api/output_text.h"
+#include "coordinator/api/request_check.h"
 #include "tests/support/status_matchers.h"
 
 namespace shoal {

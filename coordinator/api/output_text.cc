@@ -1,4 +1,4 @@
-#include "coordinator/output_text.h"
+#include "coordinator/api/output_text.h"
 
 #include <algorithm>
 

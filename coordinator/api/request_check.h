@@ -1,5 +1,5 @@
-#ifndef SHOAL_COORDINATOR_REQUEST_CHECK_H_
-#define SHOAL_COORDINATOR_REQUEST_CHECK_H_
+#ifndef SHOAL_COORDINATOR_API_REQUEST_CHECK_H_
+#define SHOAL_COORDINATOR_API_REQUEST_CHECK_H_
 
 #include <cstdint>
 #include <vector>
@@ -14,6 +14,11 @@ namespace shoal {
 absl::StatusOr<Request> CheckRequest(std::vector<int32_t> prompt,
                                      const v1::GenerationOptions& options, int vocab, int context);
 
+// Shortens the reply to what the context leaves room for. OUT_OF_RANGE if that is nothing.
+absl::Status FitContext(Request& request, int context);
+
+absl::Status CheckToken(const char* where, int32_t token, int vocab);
+
 }  // namespace shoal
 
-#endif  // SHOAL_COORDINATOR_REQUEST_CHECK_H_
+#endif  // SHOAL_COORDINATOR_API_REQUEST_CHECK_H_

@@ -1,4 +1,4 @@
-#include "coordinator/request_check.h"
+#include "coordinator/api/request_check.h"
 
 #include <algorithm>
 #include <cmath>
@@ -24,12 +24,6 @@ absl::Status CheckRange(const char* name, double value, double least, double mos
                             : most == kHuge ? absl::StrCat("finite and at least ", least)
                                             : absl::StrCat("from ", least, " to ", most);
   return absl::InvalidArgumentError(absl::StrCat(name, " is ", value, ", but must be ", range));
-}
-
-absl::Status CheckToken(const char* where, int32_t token, int vocab) {
-  if (token >= 0 && token < vocab) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrFormat("%s has token %d, but ids run from 0 to %d", where, token, vocab - 1));
 }
 
 absl::StatusOr<cluster::Sampling> CheckSampling(const v1::SamplingParams& params, int vocab) {
@@ -78,27 +72,37 @@ absl::Status CheckOptions(const v1::GenerationOptions& options) {
 
 }  // namespace
 
+absl::Status CheckToken(const char* where, int32_t token, int vocab) {
+  if (token >= 0 && token < vocab) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s has token %d, but ids run from 0 to %d", where, token, vocab - 1));
+}
+
+absl::Status FitContext(Request& request, int context) {
+  const int64_t room = context - static_cast<int64_t>(request.prompt.size());
+  if (room < std::min(1, request.max_tokens)) {
+    return absl::OutOfRangeError(absl::StrFormat(
+        "the prompt has %d tokens, but the context holds %d, the reply included; shorten the "
+        "prompt, or serve with a larger --context",
+        request.prompt.size(), context));
+  }
+  request.max_tokens = std::min<int>(request.max_tokens, room);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Request> CheckRequest(std::vector<int32_t> prompt,
                                      const v1::GenerationOptions& options, int vocab, int context) {
   SHOAL_RETURN_IF_ERROR(CheckOptions(options));
   if (prompt.empty()) return absl::InvalidArgumentError("the prompt is empty");
   for (const int32_t token : prompt) SHOAL_RETURN_IF_ERROR(CheckToken("the prompt", token, vocab));
-  const int wanted = options.has_max_tokens() ? options.max_tokens() : context;
-  const int64_t room = context - static_cast<int64_t>(prompt.size());
-  if (room < std::min(1, wanted)) {
-    return absl::OutOfRangeError(absl::StrFormat(
-        "the prompt has %d tokens, but the context holds %d, the reply included; shorten the "
-        "prompt, or serve with a larger --context",
-        prompt.size(), context));
-  }
-
   Request request{.id = options.request_id().empty() ? absl::StrFormat("%016x", RandomId())
                                                      : options.request_id(),
                   .arrival = absl::Now(),
                   .prompt = std::move(prompt),
-                  .max_tokens = std::min<int>(wanted, room),
+                  .max_tokens = options.has_max_tokens() ? options.max_tokens() : context,
                   .score_prompt = options.prompt_logprobs(),
                   .alternatives = options.top_logprobs()};
+  SHOAL_RETURN_IF_ERROR(FitContext(request, context));
   SHOAL_ASSIGN_OR_RETURN(request.sampling, CheckSampling(options.sampling(), vocab));
   request.sampling.set_logprob(options.logprobs());
   request.sampling.set_logits(options.logits());

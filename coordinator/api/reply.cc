@@ -1,5 +1,8 @@
-#include "coordinator/reply.h"
+#include "coordinator/api/reply.h"
 
+#include <xxhash.h>
+
+#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 
 namespace shoal {
@@ -10,15 +13,20 @@ constexpr size_t kMaxUnreadLogits = 64 << 20;
 
 }  // namespace
 
-Reply::Reply(const Request& request, const v1::GenerationOptions& options, const TextCodec& codec,
-             Metrics& metrics, const Logger& log)
+Reply::Reply(const Request& request, const v1::GenerationOptions& options,
+             std::optional<ChatSyntax> chat, std::function<void()> on_news,
+             const Surroundings& surroundings)
     : id_(request.id),
       arrival_(request.arrival),
       options_(options),
-      codec_(codec),
-      metrics_(metrics),
-      log_(log),
-      text_({options.stop().begin(), options.stop().end()}) {
+      // The same request gives the same ids, and the next turn of its chat gives others.
+      call_id_seed_(XXH3_64bits_withSeed(
+          request.prompt.data(), request.prompt.size() * sizeof(int32_t), request.sampling.seed())),
+      codec_(surroundings.codec),
+      metrics_(surroundings.metrics),
+      log_(surroundings.log),
+      on_news_(std::move(on_news)),
+      parser_({options.stop().begin(), options.stop().end()}, std::move(chat)) {
   summary_.set_prompt_tokens(request.prompt.size());
   summary_.set_seed(request.sampling.seed());
   if (request.score_prompt) {
@@ -47,9 +55,35 @@ void Reply::Describe(const cluster::RowResult& row, bool scored, v1::Token& toke
   *token.mutable_logits() = row.logits();
 }
 
+void Reply::Publish(OutputParser::Output output) {
+  if (!output.text.empty()) *Unread().mutable_text() += output.text;
+  if (!output.reasoning.empty()) *Unread().mutable_reasoning_content() += output.reasoning;
+  for (ParsedCall& parsed : output.calls) {
+    v1::ToolCall& call = *Unread().add_tool_calls();
+    ++calls_;
+    call.set_id(absl::StrFormat("call_%016x",
+                                XXH3_64bits_withSeed(&calls_, sizeof(calls_), call_id_seed_)));
+    call.set_name(std::move(parsed.name));
+    call.set_arguments_json(std::move(parsed.arguments));
+  }
+  if (on_news_ && !std::exchange(told_, true)) on_news_();
+}
+
+v1::FinishReason Reply::WhyEnded() const {
+  if (!ended_text_ && !parser_.done()) {
+    return options_.has_max_tokens() && summary_.completion_tokens() == options_.max_tokens()
+               ? v1::FINISH_REASON_MAX_TOKENS
+               : v1::FINISH_REASON_CONTEXT_FULL;
+  }
+  return calls_ > 0                  ? v1::FINISH_REASON_TOOL_CALLS
+         : parser_.met_stop_string() ? v1::FINISH_REASON_STOP_STRING
+                                     : v1::FINISH_REASON_END_OF_TEXT;
+}
+
 void Reply::OnPromptToken(const cluster::RowResult& row) {
   absl::MutexLock lock(&mutex_);
   Describe(row, /*scored=*/true, *Unread().add_prompt_tokens());
+  Publish({});
 }
 
 bool Reply::OnToken(const cluster::RowResult& row) {
@@ -62,11 +96,12 @@ bool Reply::OnToken(const cluster::RowResult& row) {
   Describe(row, options_.logprobs(), *Unread().add_tokens());
   unread_logits_ += row.logits_size();
   ended_text_ = codec_.EndsGeneration(row.token()) && !options_.ignore_eos();
-  if (!ended_text_ && !codec_.IsControl(row.token())) {
-    *Unread().mutable_text() += text_.Append(codec_.Piece(row.token()));
-  }
+  OutputParser::Output output;
+  if (!ended_text_)
+    parser_.Append(codec_.Piece(row.token()), codec_.IsControl(row.token()), output);
+  Publish(std::move(output));
   overflowed_ = unread_logits_ > kMaxUnreadLogits;
-  return !ended_text_ && !text_.stopped() && !overflowed_;
+  return !ended_text_ && !parser_.done() && !overflowed_;
 }
 
 void Reply::OnEnd(const Outcome& outcome) {
@@ -79,24 +114,27 @@ void Reply::OnEnd(const Outcome& outcome) {
   summary_.set_preemptions(outcome.preemptions);
   summary_.set_total_seconds(absl::ToDoubleSeconds(absl::Now() - arrival_));
   if (status.ok()) {
-    *Unread().mutable_text() += text_.Finish();
-    const bool counted_out =
-        options_.has_max_tokens() && summary_.completion_tokens() == options_.max_tokens();
-    summary_.set_finish_reason(text_.stopped() ? v1::FINISH_REASON_STOP_STRING
-                               : ended_text_   ? v1::FINISH_REASON_END_OF_TEXT
-                               : counted_out   ? v1::FINISH_REASON_MAX_TOKENS
-                                               : v1::FINISH_REASON_CONTEXT_FULL);
+    OutputParser::Output output;
+    parser_.Finish(/*cut_short=*/!ended_text_ && !parser_.done(), output);
+    Publish(std::move(output));
+    summary_.set_finish_reason(WhyEnded());
     *Unread().mutable_summary() = summary_;
   }
   metrics_.CountRequest(status, summary_);
   log_.Info("request ", id_, " ended after ", summary_.completion_tokens(), " tokens: ",
             status.ok() ? v1::FinishReason_Name(summary_.finish_reason()) : status.ToString());
   news_.end = status;
+  Publish({});
 }
 
-Reply::News Reply::Take(absl::Duration timeout) {
+void Reply::Silence() {
   absl::MutexLock lock(&mutex_);
-  mutex_.AwaitWithTimeout(absl::Condition(this, &Reply::HasNews), timeout);
+  on_news_ = nullptr;
+}
+
+Generation::News Reply::Take() {
+  absl::MutexLock lock(&mutex_);
+  told_ = false;
   unread_logits_ = 0;
   return {std::exchange(news_.response, std::nullopt), news_.end};
 }

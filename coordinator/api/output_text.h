@@ -1,5 +1,5 @@
-#ifndef SHOAL_COORDINATOR_OUTPUT_TEXT_H_
-#define SHOAL_COORDINATOR_OUTPUT_TEXT_H_
+#ifndef SHOAL_COORDINATOR_API_OUTPUT_TEXT_H_
+#define SHOAL_COORDINATOR_API_OUTPUT_TEXT_H_
 
 #include <string>
 #include <utility>
@@ -34,4 +34,4 @@ class OutputText {
 
 }  // namespace shoal
 
-#endif  // SHOAL_COORDINATOR_OUTPUT_TEXT_H_
+#endif  // SHOAL_COORDINATOR_API_OUTPUT_TEXT_H_

@@ -1,0 +1,143 @@
+#include "coordinator/api/chat_prompt.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "common/status_macros.h"
+#include "coordinator/api/json_text.h"
+#include "coordinator/api/output_parser.h"
+
+namespace shoal {
+namespace {
+
+using json_text::Member;
+using json_text::Quote;
+using json_text::Unquote;
+
+// Enough for <think> and the white space after it, even at a byte a token.
+constexpr size_t kTailTokens = 16;
+
+std::string Spell(const TextCodec& codec, std::span<const int32_t> tokens) {
+  std::string text;
+  for (const int32_t token : tokens) absl::StrAppend(&text, codec.Piece(token));
+  return text;
+}
+
+std::string CallJson(absl::string_view id, absl::string_view name, absl::string_view arguments) {
+  return absl::StrCat(R"({"id":)", Quote(id), R"(,"type":"function","function":{"name":)",
+                      Quote(name), R"(,"arguments":)", Quote(arguments), "}}");
+}
+
+ChatMessage MessageOf(const v1::ChatMessage& message) {
+  std::vector<std::string> calls;
+  for (const v1::ToolCall& call : message.tool_calls()) {
+    calls.push_back(CallJson(call.id(), call.name(),
+                             call.arguments_json().empty() ? "{}" : call.arguments_json()));
+  }
+  // It is OpenAI's newer name for the role, and most templates would drop it.
+  return {.role = message.role() == "developer" ? "system" : message.role(),
+          .content = message.content(),
+          .reasoning_content = message.reasoning_content(),
+          .name = message.name(),
+          .tool_call_id = message.tool_call_id(),
+          .tool_calls_json = calls.empty() ? "" : "[" + absl::StrJoin(calls, ",") + "]"};
+}
+
+absl::StatusOr<std::vector<std::string>> ToolNames(absl::string_view tools_json) {
+  std::vector<std::string> names;
+  if (tools_json.empty()) return names;
+  if (!json_text::IsValid(tools_json)) return absl::InvalidArgumentError("tools is not valid JSON");
+  for (const absl::string_view tool : json_text::Elements(tools_json)) {
+    names.push_back(Unquote(Member(Member(tool, "function"), "name")).value_or(""));
+    if (names.back().empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("tools[", names.size() - 1, "] has no function.name"));
+    }
+  }
+  return names;
+}
+
+// DeepSeek's templates leave it to the system message to say what the tools are.
+void ListToolsInSystemMessage(Chat& chat) {
+  if (chat.messages[0].role != "system") chat.messages.insert(chat.messages.begin(), {"system"});
+  std::string& text = chat.messages[0].content;
+  absl::StrAppend(&text, text.empty() ? "" : "\n\n", "## Tools\nYou can call these tools:");
+  for (const absl::string_view tool : json_text::Elements(chat.tools_json)) {
+    const absl::string_view function = Member(tool, "function");
+    const absl::string_view parameters = Member(function, "parameters");
+    absl::StrAppend(&text, "\n\n### ", Unquote(Member(function, "name")).value_or(""),
+                    "\nDescription: ", Unquote(Member(function, "description")).value_or(""),
+                    "\n\nParameters: ", parameters.empty() ? "{}" : parameters);
+  }
+}
+
+// Whether the call that `answered` adds to `asked` is in a format that can be read.
+bool CanReadCall(absl::string_view asked, absl::string_view answered, const std::string& tool) {
+  const size_t same =
+      std::mismatch(asked.begin(), asked.end(), answered.begin(), answered.end()).first -
+      asked.begin();
+  // The two may part within a marker.
+  answered.remove_prefix(answered.substr(0, same).find_last_of(">\n") + 1);
+  OutputParser parser({}, ChatSyntax{.tools = {tool}});
+  OutputParser::Output output;
+  parser.Append(answered, /*is_control=*/false, output);
+  parser.Finish(/*cut_short=*/false, output);
+  return output.calls.size() == 1 && output.calls[0].name == tool;
+}
+
+}  // namespace
+
+ChatPrompter::ChatPrompter(const TextCodec& codec) : codec_(codec) {
+  const auto render = [&](const Chat& chat) {
+    return Spell(codec, codec.EncodeChat(chat).value_or(std::vector<int32_t>()));
+  };
+  Chat sample{.messages = {{.role = "user", .content = "Hello"}},
+              .tools_json = R"([{"type": "function", "function": {"name": "sample_tool",
+                  "description": "A sample.", "parameters": {"type": "object", "required": ["x"],
+                  "properties": {"x": {"type": "string", "description": "A sample."}}}}}])"};
+  const std::string asked = render(sample);
+  sample.messages.push_back(
+      {.role = "assistant",
+       .tool_calls_json =
+           "[" + CallJson("123456789", "sample_tool", R"({"x": "sample-argument"})") + "]"});
+  sample.add_generation_prompt = false;
+  const std::string answered = render(sample);
+
+  template_lists_tools_ = absl::StrContains(asked, "sample_tool");
+  const bool shows_calls = absl::StrContains(answered, "sample-argument");
+  if (!template_lists_tools_ && !shows_calls) {
+    tool_support_ = absl::InvalidArgumentError(
+        "tools are not supported by this model's chat template; leave them out, or serve with "
+        "--chat-template FILE");
+  } else if (shows_calls && !CanReadCall(asked, answered, "sample_tool")) {
+    tool_support_ = absl::InvalidArgumentError(
+        "tools are not supported for this model, whose calls are not in the format of Hermes, "
+        "Qwen, Llama 3, Granite or DeepSeek V3");
+  }
+}
+
+absl::StatusOr<Prompt> ChatPrompter::Encode(const v1::ChatRequest& request) const {
+  if (request.messages().empty()) return absl::InvalidArgumentError("the chat has no messages");
+  Chat chat{.tools_json = request.tools_json(),
+            .template_kwargs_json = request.template_kwargs_json(),
+            .now = absl::Now()};
+  for (const v1::ChatMessage& message : request.messages()) {
+    chat.messages.push_back(MessageOf(message));
+  }
+  ChatSyntax syntax;
+  SHOAL_ASSIGN_OR_RETURN(syntax.tools, ToolNames(chat.tools_json));
+  if (!syntax.tools.empty() && codec_.has_chat_template()) {
+    SHOAL_RETURN_IF_ERROR(tool_support_);
+    if (!template_lists_tools_) ListToolsInSystemMessage(chat);
+  }
+  SHOAL_ASSIGN_OR_RETURN(std::vector<int32_t> tokens, codec_.EncodeChat(chat));
+  const std::string tail =
+      Spell(codec_, std::span(tokens).last(std::min(kTailTokens, tokens.size())));
+  syntax.starts_in_reasoning = absl::EndsWith(absl::StripTrailingAsciiWhitespace(tail), kThinkOpen);
+  return Prompt{std::move(tokens), std::move(syntax)};
+}
+
+}  // namespace shoal

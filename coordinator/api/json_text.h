@@ -1,0 +1,37 @@
+#ifndef SHOAL_COORDINATOR_API_JSON_TEXT_H_
+#define SHOAL_COORDINATOR_API_JSON_TEXT_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+
+// Finds the parts of JSON text without rewriting them, so that a tool's schema and a call's
+// arguments keep their order and their digits.
+namespace shoal::json_text {
+
+struct Extent {
+  size_t size = 0;      // 0 if it has not closed.
+  int depth = 0;        // The deepest nesting so far.
+  bool broken = false;  // Markup came where only JSON could, so it never will close.
+};
+
+// Measures the object, array or string at the start of `text`, by its brackets and quotes alone.
+Extent Measure(absl::string_view text);
+
+bool IsValid(absl::string_view json);
+// Invalid UTF-8 becomes U+FFFD.
+std::string Quote(absl::string_view text);
+
+// The rest take valid JSON, or empty text for a value that is missing.
+
+// Empty if it is missing, or if `object` is something else.
+absl::string_view Member(absl::string_view object, absl::string_view key);
+std::vector<absl::string_view> Elements(absl::string_view array);
+// Nothing if it is not a string.
+std::optional<std::string> Unquote(absl::string_view json);
+
+}  // namespace shoal::json_text
+
+#endif  // SHOAL_COORDINATOR_API_JSON_TEXT_H_

@@ -1,0 +1,117 @@
+#include "coordinator/api/output_parser.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+
+namespace shoal {
+namespace {
+
+constexpr absl::string_view kThinkClose = "</think>";
+
+// Where `marker` begins, or where the end of `text` could be its beginning, or else the end.
+size_t FindWholeOrBegun(absl::string_view text, absl::string_view marker) {
+  if (const size_t whole = text.find(marker); whole != absl::string_view::npos) return whole;
+  size_t at = text.size() - std::min(text.size(), marker.size());
+  while (!absl::StartsWith(marker, text.substr(at))) ++at;
+  return at;
+}
+
+void Move(size_t size, absl::string_view& from, std::string& to) {
+  absl::StrAppend(&to, from.substr(0, size));
+  from.remove_prefix(size);
+}
+
+}  // namespace
+
+OutputParser::OutputParser(std::vector<std::string> stops, std::optional<ChatSyntax> chat)
+    : text_(std::move(stops)),
+      syntax_(chat.value_or(ChatSyntax())),
+      part_(chat ? Part::kOpening : Part::kAnswer) {}
+
+void OutputParser::Append(absl::string_view piece, bool is_control, Output& output) {
+  if (is_control && (syntax_.tools.empty() || !IsCallMarker(piece))) return;
+  Parse(text_.Append(piece), End::kNotYet, output);
+}
+
+void OutputParser::Finish(bool cut_short, Output& output) {
+  Parse(text_.Finish(), cut_short ? End::kCutShort : End::kNatural, output);
+  if (!after_call_) output.text += std::exchange(gap_, {});
+}
+
+void OutputParser::Parse(const std::string& text, End end, Output& output) {
+  held_ += text;
+  absl::string_view rest = held_;
+  if (part_ == Part::kOpening) ReadOpening(rest, end);
+  if (part_ == Part::kReasoning) ReadReasoning(rest, end, output);
+  if (part_ == Part::kAnswer) ReadAnswer(rest, end, output);
+  held_.erase(0, held_.size() - rest.size());
+}
+
+void OutputParser::ReadOpening(absl::string_view& rest, End end) {
+  absl::string_view visible = absl::StripLeadingAsciiWhitespace(rest);
+  const bool tagged = absl::ConsumePrefix(&visible, kThinkOpen);
+  if (tagged) {
+    rest = visible;
+  } else if (end == End::kNotYet && absl::StartsWith(kThinkOpen, visible)) {
+    return;
+  }
+  after_think_tag_ = tagged || syntax_.starts_in_reasoning;
+  part_ = after_think_tag_ ? Part::kReasoning : Part::kAnswer;
+}
+
+// Templates put these newlines back when the reply returns as history.
+void OutputParser::DropLeadingNewlines(absl::string_view& rest) {
+  while (after_think_tag_ && absl::StartsWith(rest, "\n")) rest.remove_prefix(1);
+  if (!rest.empty()) after_think_tag_ = false;
+}
+
+void OutputParser::ReadReasoning(absl::string_view& rest, End end, Output& output) {
+  DropLeadingNewlines(rest);
+  const size_t tag = FindWholeOrBegun(rest, kThinkClose);
+  const bool closed = absl::StartsWith(rest.substr(tag), kThinkClose);
+  if (!closed && end != End::kNotYet) return Move(rest.size(), rest, output.reasoning);
+  const size_t certain = rest.substr(0, tag).find_last_not_of('\n') + 1;
+  Move(certain, rest, output.reasoning);
+  if (!closed) return;
+  rest.remove_prefix(tag - certain + kThinkClose.size());
+  after_think_tag_ = true;
+  part_ = Part::kAnswer;
+}
+
+void OutputParser::ReadAnswer(absl::string_view& rest, End end, Output& output) {
+  DropLeadingNewlines(rest);
+  if (syntax_.tools.empty()) return Move(rest.size(), rest, output.text);
+  while (!rest.empty() && part_ != Part::kDone) {
+    if (absl::ascii_isspace(rest[0])) {
+      if (!after_call_ || (has_text_ && gap_.empty())) gap_ += rest[0];
+      rest.remove_prefix(1);
+      continue;
+    }
+    CallReading reading = ReadCalls(rest, {.tools = syntax_.tools,
+                                           .bare_json = !has_text_,
+                                           .after_call = after_call_,
+                                           .at_end = end == End::kNatural});
+    if (reading.verdict == CallReading::Verdict::kUndecided && end == End::kNotYet) return;
+    after_call_ = reading.verdict == CallReading::Verdict::kCalls;
+    if (!after_call_) {
+      has_text_ = true;
+      output.text += std::exchange(gap_, {});
+      // Every marker begins with '<'.
+      Move(std::min(rest.find_first_of("< \t\n\v\f\r", 1), rest.size()), rest, output.text);
+      continue;
+    }
+    rest.remove_prefix(reading.size);
+    if (syntax_.single_call && !reading.calls.empty()) {
+      reading.calls.resize(1);
+      part_ = Part::kDone;
+    }
+    output.calls.insert(output.calls.end(), reading.calls.begin(), reading.calls.end());
+  }
+}
+
+}  // namespace shoal

@@ -1,0 +1,64 @@
+#ifndef SHOAL_COORDINATOR_API_OUTPUT_PARSER_H_
+#define SHOAL_COORDINATOR_API_OUTPUT_PARSER_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "coordinator/api/output_text.h"
+#include "coordinator/api/request_path.h"
+#include "coordinator/api/tool_calls.h"
+
+namespace shoal {
+
+inline constexpr absl::string_view kThinkOpen = "<think>";
+
+// Turns a reply's tokens into its text and, in a chat, its reasoning and its tool calls. It holds
+// back what is not yet certain, so the result is the same however the bytes were cut into tokens.
+// A call that is malformed or cut short stays in the text.
+class OutputParser {
+ public:
+  struct Output {
+    std::string text;
+    std::string reasoning;
+    std::vector<ParsedCall> calls;
+
+    bool operator==(const Output&) const = default;
+  };
+
+  OutputParser(std::vector<std::string> stops, std::optional<ChatSyntax> chat);
+
+  // Each adds to `output` what is now certain.
+  void Append(absl::string_view piece, bool is_control, Output& output);
+  // `cut_short` if a limit ended the reply, and not the model or a stop string.
+  void Finish(bool cut_short, Output& output);
+
+  bool met_stop_string() const { return text_.stopped(); }
+  // Nothing more is wanted.
+  bool done() const { return text_.stopped() || part_ == Part::kDone; }
+
+ private:
+  enum class Part { kOpening, kReasoning, kAnswer, kDone };
+  enum class End { kNotYet, kCutShort, kNatural };
+
+  void Parse(const std::string& text, End end, Output& output);
+  // Each takes from `rest` what it can settle.
+  void ReadOpening(absl::string_view& rest, End end);
+  void ReadReasoning(absl::string_view& rest, End end, Output& output);
+  void ReadAnswer(absl::string_view& rest, End end, Output& output);
+  void DropLeadingNewlines(absl::string_view& rest);
+
+  OutputText text_;
+  const ChatSyntax syntax_;
+  Part part_;
+  std::string held_;
+  bool after_think_tag_ = false;  // Only newlines have come since one.
+  std::string gap_;               // White space that is dropped if only calls follow it.
+  bool has_text_ = false;
+  bool after_call_ = false;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_COORDINATOR_API_OUTPUT_PARSER_H_

@@ -1,0 +1,220 @@
+#include "coordinator/api/request_path.h"
+
+#include <deque>
+
+#include "absl/time/clock.h"
+#include "common/status_macros.h"
+#include "common/utf8.h"
+#include "common/watchdog.h"
+#include "coordinator/api/chat_prompt.h"
+#include "coordinator/api/reply.h"
+#include "coordinator/api/request_check.h"
+#include "coordinator/coordinator.h"
+
+namespace shoal {
+namespace {
+
+constexpr size_t kMaxHeldBack = 1024;
+constexpr absl::Duration kHeldBackPeriod = absl::Milliseconds(100);
+
+absl::Status CheckSize(const google::protobuf::Message& request) {
+  const size_t size = request.ByteSizeLong();
+  if (size <= kMaxRequestBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the request has ", size, " bytes, but the limit is ", kMaxRequestBytes));
+}
+
+// A request's place at the coordinator, from before it has one until it is given up.
+class Submission {
+ public:
+  Submission(Coordinator& coordinator, Request request)
+      : coordinator_(coordinator), arrival_(request.arrival), request_(std::move(request)) {}
+
+  absl::Time arrival() const { return arrival_; }
+
+  bool waiting() {
+    absl::MutexLock lock(&mutex_);
+    return request_.has_value();
+  }
+
+  absl::Status Submit(const absl::StatusOr<int>& context) {
+    absl::MutexLock lock(&mutex_);
+    std::optional<Request> request = std::exchange(request_, std::nullopt);
+    if (!request) return absl::OkStatus();
+    SHOAL_RETURN_IF_ERROR(context.status());
+    SHOAL_RETURN_IF_ERROR(FitContext(*request, *context));
+    SHOAL_ASSIGN_OR_RETURN(ticket_, coordinator_.Submit(*std::move(request)));
+    return absl::OkStatus();
+  }
+
+  void Cancel() {
+    absl::MutexLock lock(&mutex_);
+    request_.reset();
+    if (ticket_) coordinator_.Cancel(*ticket_);
+  }
+
+ private:
+  Coordinator& coordinator_;
+  const absl::Time arrival_;
+  absl::Mutex mutex_;
+  std::optional<Request> request_ ABSL_GUARDED_BY(mutex_);
+  std::optional<uint64_t> ticket_ ABSL_GUARDED_BY(mutex_);
+};
+
+struct Started {
+  std::shared_ptr<Reply> reply;
+  std::shared_ptr<Submission> submission;
+};
+
+class RunningGeneration final : public Generation {
+ public:
+  RunningGeneration(const Coordinator& coordinator, Started started)
+      : coordinator_(coordinator), started_(std::move(started)) {}
+
+  ~RunningGeneration() override {
+    started_.reply->Silence();
+    if (!ended_) started_.submission->Cancel();
+  }
+
+  News Take() override {
+    News news = started_.reply->Take();
+    ended_ = news.end.has_value();
+    if (news.response && news.response->has_summary()) {
+      news.response->mutable_summary()->set_system_fingerprint(coordinator_.fingerprint());
+    }
+    return news;
+  }
+
+ private:
+  const Coordinator& coordinator_;
+  const Started started_;
+  bool ended_ = false;
+};
+
+class ClusterPath final : public RequestPath {
+ public:
+  ClusterPath(const ServedModel& model, Coordinator& coordinator, Metrics& metrics,
+              const Logger& log)
+      : model_(model),
+        coordinator_(coordinator),
+        metrics_(metrics),
+        log_(log),
+        prompter_(model.text),
+        ticker_(kHeldBackPeriod, [this] { ReviewHeldBack(); }) {}
+
+  absl::StatusOr<Prompt> Encode(const v1::GenerateRequest& request) const override {
+    SHOAL_RETURN_IF_ERROR(CheckSize(request));
+    Prompt prompt{{request.tokens().ids().begin(), request.tokens().ids().end()}};
+    if (request.has_text()) {
+      SHOAL_ASSIGN_OR_RETURN(prompt.tokens, model_.text.Encode(request.text(), {.add_bos = true}));
+    }
+    return prompt;
+  }
+
+  absl::StatusOr<Prompt> Encode(const v1::ChatRequest& request) const override {
+    SHOAL_RETURN_IF_ERROR(CheckSize(request));
+    return prompter_.Encode(request);
+  }
+
+  absl::StatusOr<std::unique_ptr<Generation>> Start(Prompt prompt,
+                                                    const v1::GenerationOptions& options,
+                                                    StartOptions start) override {
+    const absl::StatusOr<int> context = coordinator_.context();
+    SHOAL_ASSIGN_OR_RETURN(Request request,
+                           CheckRequest(std::move(prompt.tokens), options, model_.spec.vocab,
+                                        context.value_or(model_.spec.max_context)));
+    request.background = start.background;
+    Started started;
+    request.observer = started.reply =
+        std::make_shared<Reply>(request, options, std::move(prompt.chat), std::move(start.on_news),
+                                Reply::Surroundings{model_.text, metrics_, log_});
+    started.submission = std::make_shared<Submission>(coordinator_, std::move(request));
+    SHOAL_RETURN_IF_ERROR(context.ok() ? started.submission->Submit(context)
+                                       : HoldBack(started, start.background));
+    return std::make_unique<RunningGeneration>(coordinator_, std::move(started));
+  }
+
+  absl::StatusOr<std::vector<int32_t>> Tokenize(const v1::TokenizeRequest& request) const override {
+    SHOAL_RETURN_IF_ERROR(CheckSize(request));
+    return model_.text.Encode(request.text(), {.add_bos = request.add_bos()});
+  }
+
+  absl::StatusOr<std::string> Detokenize(std::span<const int32_t> ids) const override {
+    size_t size = 0;
+    for (const int32_t id : ids) {
+      SHOAL_RETURN_IF_ERROR(CheckToken("the list", id, model_.spec.vocab));
+      size += model_.text.Piece(id).size();
+    }
+    if (size > kMaxRequestBytes) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the text would have ", size, " bytes, but the limit is ", kMaxRequestBytes));
+    }
+    return ToValidUtf8(model_.text.Decode(ids));
+  }
+
+  v1::ModelInfo Describe() const override {
+    const ModelSpec& spec = model_.spec;
+    v1::ModelInfo info;
+    info.set_name(ToValidUtf8(spec.name));
+    info.set_architecture(spec.architecture);
+    info.set_layers(spec.layers.size());
+    info.set_width(spec.width);
+    info.set_vocab(spec.vocab);
+    if (const MoeSpec* moe = spec.first_moe()) {
+      info.set_experts(moe->experts.size());
+      info.set_experts_per_token(moe->routing.top_k);
+    }
+    info.set_max_context(spec.max_context);
+    info.set_context(coordinator_.context().value_or(0));
+    info.set_kv_type(model_.options.plan.kv_type == KvType::kF16 ? "f16" : "q8_0");
+    info.set_has_chat_template(model_.text.has_chat_template());
+    info.set_system_fingerprint(coordinator_.fingerprint());
+    return info;
+  }
+
+  const TextCodec& codec() const override { return model_.text; }
+
+ private:
+  absl::Status HoldBack(const Started& started, bool background) {
+    absl::MutexLock lock(&mutex_);
+    if (!background && held_back_.size() >= kMaxHeldBack) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat(kMaxHeldBack, " requests are already waiting for the cluster to start"));
+    }
+    held_back_.push_back(started);
+    return absl::OkStatus();
+  }
+
+  void ReviewHeldBack() {
+    absl::MutexLock lock(&mutex_);
+    if (held_back_.empty()) return;
+    const absl::StatusOr<int> context = coordinator_.context();
+    const absl::Time now = absl::Now();
+    for (const auto& [reply, submission] : held_back_) {
+      if (!context.ok() && now - submission->arrival() <= kWaitForWorkers) continue;
+      if (absl::Status refusal = submission->Submit(context); !refusal.ok()) {
+        reply->OnEnd({std::move(refusal)});
+      }
+    }
+    std::erase_if(held_back_, [](const Started& held) { return !held.submission->waiting(); });
+  }
+
+  const ServedModel& model_;
+  Coordinator& coordinator_;
+  Metrics& metrics_;
+  const Logger& log_;
+  const ChatPrompter prompter_;
+
+  absl::Mutex mutex_;
+  std::deque<Started> held_back_ ABSL_GUARDED_BY(mutex_);
+  Watchdog ticker_;
+};
+
+}  // namespace
+
+std::unique_ptr<RequestPath> RequestPath::Create(const ServedModel& model, Coordinator& coordinator,
+                                                 Metrics& metrics, const Logger& log) {
+  return std::make_unique<ClusterPath>(model, coordinator, metrics, log);
+}
+
+}  // namespace shoal

@@ -1,0 +1,139 @@
+#include "coordinator/api/tool_calls.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "coordinator/api/json_text.h"
+
+namespace shoal {
+namespace {
+
+constexpr absl::string_view kHermesOpen = "<tool_call>";
+constexpr absl::string_view kHermesClose = "</tool_call>";
+constexpr absl::string_view kLlamaOpen = "<|python_tag|>";
+constexpr absl::string_view kGraniteOpen = "<|tool_call|>";
+constexpr absl::string_view kDeepSeekListOpen = "<｜tool▁calls▁begin｜>";
+constexpr absl::string_view kDeepSeekListClose = "<｜tool▁calls▁end｜>";
+constexpr absl::string_view kDeepSeekOpen = "<｜tool▁call▁begin｜>";
+constexpr absl::string_view kDeepSeekSeparator = "<｜tool▁sep｜>";
+constexpr absl::string_view kDeepSeekClose = "<｜tool▁call▁end｜>";
+constexpr absl::string_view kMarkers[] = {kHermesOpen,   kHermesClose,       kLlamaOpen,
+                                          kGraniteOpen,  kDeepSeekListOpen,  kDeepSeekListClose,
+                                          kDeepSeekOpen, kDeepSeekSeparator, kDeepSeekClose};
+
+// Each step says whether it matched. One that runs out of text also notes that it is undecided.
+class CallReader {
+ public:
+  CallReader(absl::string_view text, const CallContext& context)
+      : size_(text.size()), rest_(text), context_(context) {}
+
+  CallReading Read() {
+    const bool matched = ReadAnyFormat();
+    if (undecided_) return {CallReading::Verdict::kUndecided};
+    if (!matched) return {CallReading::Verdict::kText};
+    return {CallReading::Verdict::kCalls, size_ - rest_.size(), std::move(calls_)};
+  }
+
+ private:
+  bool ReadAnyFormat() {
+    if (Take(kHermesOpen)) return ReadJsonCalls(/*marked=*/true) && Close(kHermesClose);
+    if (Take(kLlamaOpen) || Take(kGraniteOpen)) return ReadJsonCalls(/*marked=*/true);
+    if (Take(kDeepSeekListOpen)) return Next(kDeepSeekOpen) && ReadDeepSeekCall();
+    if (Take(kDeepSeekOpen)) return ReadDeepSeekCall();
+    if (context_.after_call && (Take(kDeepSeekListClose) || Take(";"))) return true;
+    return context_.bare_json && absl::StartsWith(rest_, "{") && ReadJsonCalls(/*marked=*/false);
+  }
+
+  bool ReadJsonCalls(bool marked) {
+    const std::optional<absl::string_view> json = NextJson();
+    if (!json) return false;
+    for (const absl::string_view call :
+         (*json)[0] == '[' ? json_text::Elements(*json) : std::vector{*json}) {
+      const std::string name = json_text::Unquote(json_text::Member(call, "name")).value_or("");
+      absl::string_view arguments = json_text::Member(call, "arguments");
+      if (arguments.empty()) arguments = json_text::Member(call, "parameters");
+      if (marked && arguments.empty()) arguments = "{}";
+      const bool offered = std::count(context_.tools.begin(), context_.tools.end(), name) > 0;
+      if (!(marked || offered) || !Add(name, arguments)) return false;
+    }
+    return !calls_.empty();
+  }
+
+  bool ReadDeepSeekCall() {
+    absl::string_view name = NextName();
+    if (!Next(kDeepSeekSeparator)) return false;
+    // V3 and R1 give the call's type first. In V3.1 that would be a tool named "function".
+    const absl::string_view second_name = name == "function" ? NextName() : "";
+    if (!second_name.empty()) name = second_name;
+    const bool fenced = Next("```json");
+    const std::optional<absl::string_view> json = NextJson();
+    return json && (!fenced || Next("```")) && Close(kDeepSeekClose) && Add(name, *json);
+  }
+
+  bool Add(absl::string_view name, absl::string_view json) {
+    // Some models put the arguments in a string, as OpenAI's API does.
+    std::string arguments = json_text::Unquote(json).value_or(std::string(json));
+    if (name.empty() || !absl::StartsWith(arguments, "{") || !json_text::IsValid(arguments)) {
+      return false;
+    }
+    calls_.push_back({std::string(name), std::move(arguments)});
+    return true;
+  }
+
+  bool Take(absl::string_view marker) {
+    if (absl::ConsumePrefix(&rest_, marker)) return true;
+    if (absl::StartsWith(marker, rest_)) undecided_ = true;
+    return false;
+  }
+
+  void SkipSpace() { rest_ = absl::StripLeadingAsciiWhitespace(rest_); }
+
+  bool Next(absl::string_view marker) {
+    SkipSpace();
+    return Take(marker);
+  }
+
+  bool Close(absl::string_view marker) {
+    SkipSpace();
+    return (context_.at_end && rest_.empty()) || Take(marker);
+  }
+
+  absl::string_view NextName() {
+    SkipSpace();
+    const absl::string_view name = rest_.substr(0, rest_.find_first_of(" \t\r\n<`{\""));
+    rest_.remove_prefix(name.size());
+    return name;
+  }
+
+  std::optional<absl::string_view> NextJson() {
+    SkipSpace();
+    if (!rest_.empty() && !absl::StrContains("{[\"", rest_[0])) return std::nullopt;
+    const json_text::Extent extent = json_text::Measure(rest_);
+    if (extent.size == 0 && !extent.broken) undecided_ = true;
+    const absl::string_view json = rest_.substr(0, extent.size);
+    if (json.empty() || !json_text::IsValid(json)) return std::nullopt;
+    rest_.remove_prefix(json.size());
+    return json;
+  }
+
+  const size_t size_;
+  absl::string_view rest_;
+  const CallContext& context_;
+  bool undecided_ = false;
+  std::vector<ParsedCall> calls_;
+};
+
+}  // namespace
+
+CallReading ReadCalls(absl::string_view text, const CallContext& context) {
+  return CallReader(text, context).Read();
+}
+
+bool IsCallMarker(absl::string_view piece) {
+  return std::count(std::begin(kMarkers), std::end(kMarkers), piece) > 0;
+}
+
+}  // namespace shoal

@@ -1,0 +1,188 @@
+#include "coordinator/http/server.h"
+
+#include <sys/resource.h>
+
+#include <array>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "common/status_macros.h"
+#include "coordinator/http/connection.h"
+
+namespace shoal {
+namespace {
+
+namespace asio = boost::asio;
+using boost::system::error_code;
+using Tcp = asio::ip::tcp;
+using Lane = HttpRouter::Lane;
+
+constexpr std::chrono::milliseconds kAcceptPause(100);
+constexpr absl::Duration kShutdownGrace = absl::Milliseconds(500);
+constexpr int kPoolThreads = 4;
+constexpr int kStreamThreads = 2;
+
+// The usual soft limit is 1,024, for the sake of select(), which nothing here uses.
+void RaiseOpenFileLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+class TcpWire final : public Wire {
+ public:
+  explicit TcpWire(Tcp::socket socket)
+      : socket_(std::move(socket)), timer_(socket_.get_executor()) {
+    // A token is a small write that must not wait for the next.
+    socket_.set_option(Tcp::no_delay(true), ignored_);  // NOLINT(bugprone-unused-return-value)
+  }
+
+  void Read(std::function<void(absl::string_view)> done) override {
+    socket_.async_read_some(asio::buffer(buffer_),
+                            [this, done = std::move(done)](error_code error, size_t size) {
+                              done({buffer_.data(), error ? 0 : size});
+                            });
+  }
+
+  void Write(absl::string_view bytes, std::function<void(size_t)> done) override {
+    socket_.async_write_some(
+        asio::buffer(bytes.data(), bytes.size()),
+        [done = std::move(done)](error_code error, size_t size) { done(error ? 0 : size); });
+  }
+
+  void After(absl::Duration pause, std::function<void()> then) override {
+    timer_.expires_after(absl::ToChronoMilliseconds(pause));
+    timer_.async_wait([then = std::move(then)](error_code error) {
+      if (!error) then();
+    });
+  }
+
+  // NOLINTBEGIN(bugprone-unused-return-value): nothing can be done about a failure.
+  void FinishWriting() override { socket_.shutdown(Tcp::socket::shutdown_send, ignored_); }
+
+  void Close() override {
+    socket_.close(ignored_);
+    timer_.cancel();
+  }
+  // NOLINTEND(bugprone-unused-return-value)
+
+ private:
+  Tcp::socket socket_;
+  asio::steady_timer timer_;
+  error_code ignored_;
+  std::array<char, 32 << 10> buffer_;
+};
+
+struct Lanes {
+  void Post(Lane lane, std::function<void()> task) {
+    if (lane == Lane::kNetwork) {
+      asio::post(network, std::move(task));
+    } else {
+      asio::post(lane == Lane::kProbes ? probes
+                 : lane == Lane::kPool ? pool
+                                       : streams,
+                 std::move(task));
+    }
+  }
+
+  // First, since the others' unfinished tasks hold its sockets.
+  asio::io_context network{1};
+  asio::thread_pool probes{1};
+  asio::thread_pool pool{kPoolThreads};
+  asio::thread_pool streams{kStreamThreads};
+};
+
+// Outlives the lanes, for the sake of whoever still holds a request's `wake`.
+struct Mailbox {
+  absl::Mutex mutex;
+  Lanes* lanes ABSL_GUARDED_BY(mutex) = nullptr;
+};
+
+class AsioServer final : public HttpServer {
+ public:
+  AsioServer(Address address, HttpRouter router)
+      : address_(std::move(address)), site_{.router = std::move(router)} {
+    absl::MutexLock lock(&mailbox_->mutex);
+    mailbox_->lanes = &lanes_;
+    site_.post = [mailbox = mailbox_](Lane lane, std::function<void()> task) {
+      absl::ReaderMutexLock reading(&mailbox->mutex);
+      if (mailbox->lanes != nullptr) mailbox->lanes->Post(lane, std::move(task));
+    };
+  }
+
+  ~AsioServer() override {
+    const absl::Time deadline = absl::Now() + kShutdownGrace;
+    while (site_.answering > 0 && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(5));
+    {
+      absl::MutexLock lock(&mailbox_->mutex);
+      mailbox_->lanes = nullptr;
+    }
+    lanes_.network.stop();
+  }
+
+  const Address& address() const override { return address_; }
+
+  absl::Status Serve() {
+    SHOAL_RETURN_IF_ERROR(CheckCanListen(address_));
+    error_code error;
+    for (const auto& entry : Tcp::resolver(lanes_.network)
+                                 .resolve(address_.host, std::to_string(address_.port), error)) {
+      acceptor_ = Tcp::acceptor(lanes_.network);
+      // NOLINTBEGIN(bugprone-unused-return-value): each returns the `error` that it also sets.
+      acceptor_.open(entry.endpoint().protocol(), error);
+      if (!error) acceptor_.set_option(Tcp::acceptor::reuse_address(true), error);
+      if (!error) acceptor_.bind(entry.endpoint(), error);
+      if (!error) acceptor_.listen(Tcp::acceptor::max_listen_connections, error);
+      // NOLINTEND(bugprone-unused-return-value)
+      if (!error) address_.port = acceptor_.local_endpoint(error).port();
+      if (!error) break;
+    }
+    if (error) {
+      return absl::UnavailableError(
+          absl::StrCat("cannot listen on ", address_.ToString(), ": ", error.message()));
+    }
+    Accept();
+    thread_ = std::jthread([this] { lanes_.network.run(); });
+    return absl::OkStatus();
+  }
+
+ private:
+  void Accept() {
+    acceptor_.async_accept([this](error_code error, Tcp::socket socket) {
+      if (!error) {
+        ServeConnection(std::make_unique<TcpWire>(std::move(socket)), site_);
+        return Accept();
+      }
+      // Out of descriptors, accepting again at once would spin.
+      pause_.expires_after(kAcceptPause);
+      pause_.async_wait([this](error_code) { Accept(); });
+    });
+  }
+
+  Address address_;
+  HttpSite site_;
+  const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
+  Lanes lanes_;
+  Tcp::acceptor acceptor_{lanes_.network};
+  asio::steady_timer pause_{lanes_.network};
+  std::jthread thread_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Address& address,
+                                                              HttpRouter router) {
+  RaiseOpenFileLimit();
+  auto server = std::make_unique<AsioServer>(address, std::move(router));
+  SHOAL_RETURN_IF_ERROR(server->Serve());
+  return server;
+}
+
+}  // namespace shoal

@@ -1,0 +1,202 @@
+#include "coordinator/openai/exchange.h"
+
+#include <deque>
+
+#include "absl/time/clock.h"
+#include "common/random.h"
+#include "common/status_macros.h"
+#include "coordinator/openai/choice_writer.h"
+#include "coordinator/openai/error.h"
+#include "coordinator/openai/json_writer.h"
+#include "coordinator/openai/request.h"
+
+namespace shoal::openai {
+namespace {
+
+void Append(const v1::GenerateResponse& response, v1::GenerateResponse& whole) {
+  // Merging would replace a string.
+  std::string text = std::move(*whole.mutable_text()) + response.text();
+  std::string reasoning =
+      std::move(*whole.mutable_reasoning_content()) + response.reasoning_content();
+  whole.MergeFrom(response);
+  whole.set_text(std::move(text));
+  whole.set_reasoning_content(std::move(reasoning));
+}
+
+class RunningExchange final : public Exchange {
+ public:
+  RunningExchange(RequestPath& path, Ask ask, const ExchangeOptions& options)
+      : path_(path),
+        ask_(std::move(ask)),
+        options_(options),
+        created_(absl::ToUnixSeconds(options.created.value_or(absl::Now()))) {}
+
+  absl::Status StartChoices() {
+    std::vector<Prompt> prompts;
+    if (ask_.chat) {
+      SHOAL_ASSIGN_OR_RETURN(prompts.emplace_back(), path_.Encode(*ask_.chat));
+      prompts[0].chat->single_call = ask_.single_call;
+      ask_.chat->Clear();
+    }
+    for (const v1::GenerateRequest& request : std::exchange(ask_.prompts, {})) {
+      SHOAL_ASSIGN_OR_RETURN(prompts.emplace_back(), path_.Encode(request));
+      SHOAL_ASSIGN_OR_RETURN(echoes_.emplace_back(), EchoOf(request, prompts.back()));
+    }
+
+    v1::GenerationOptions options = ask_.options;
+    const uint64_t seed = options.sampling().has_seed()
+                              ? options.sampling().seed()
+                              : options_.default_seed.value_or(RandomId());
+    const size_t count = prompts.size() * ask_.n;
+    for (size_t index = 0; index < count; ++index) {
+      // A prompt gets the same choices among others as alone.
+      options.mutable_sampling()->set_seed(seed + index % ask_.n);
+      options.set_request_id(count == 1 ? options_.id : absl::StrCat(options_.id, "/", index));
+      absl::StatusOr<std::unique_ptr<Generation>> generation =
+          path_.Start(prompts[index / ask_.n], options, options_.start);
+      if (!generation.ok()) return Explain(generation.status());
+      choices_.push_back({*std::move(generation),
+                          ask_.chat ? ChoiceWriter::ForChat(ask_, index)
+                                    : ChoiceWriter::ForCompletion(
+                                          ask_, index, echoes_[index / ask_.n], path_.codec())});
+    }
+    return absl::OkStatus();
+  }
+
+  bool streams() const override { return ask_.stream; }
+
+  std::optional<absl::StatusOr<std::string>> TakeReply() override {
+    const std::optional<absl::Status> end =
+        TakeNews([](Choice& choice, const v1::GenerateResponse& response) {
+          Append(response, choice.whole);
+        });
+    if (!end) return std::nullopt;
+    if (!end->ok()) return absl::StatusOr<std::string>(*end);
+    std::vector<std::string> choices;
+    choices.reserve(choices_.size());
+    for (Choice& choice : choices_) {
+      choices.push_back(std::move(choice.writer->Write(std::exchange(choice.whole, {}))[0]));
+    }
+    return Envelope(choices).Add("usage", Usage()).json();
+  }
+
+  Chunks TakeChunks() override {
+    Chunks chunks;
+    chunks.end = TakeNews([&](Choice& choice, const v1::GenerateResponse& response) {
+      for (std::string& entry : choice.writer->Write(response)) {
+        JsonObject chunk = Envelope({std::move(entry)});
+        if (ask_.include_usage) chunk.Add("usage", "null");
+        chunks.json.push_back(chunk.json());
+      }
+    });
+    if (chunks.end && chunks.end->ok() && ask_.include_usage) {
+      chunks.json.push_back(Envelope({}).Add("usage", Usage()).json());
+    }
+    return chunks;
+  }
+
+ private:
+  struct Choice {
+    std::unique_ptr<Generation> generation;  // Until it ends.
+    std::unique_ptr<ChoiceWriter> writer;
+    v1::GenerateResponse whole;  // Unless it streams.
+    v1::Summary summary;
+  };
+
+  absl::StatusOr<ChoiceWriter::Echo> EchoOf(const v1::GenerateRequest& request,
+                                            const Prompt& prompt) const {
+    if (!ask_.echo) return ChoiceWriter::Echo();
+    ChoiceWriter::Echo echo{request.text(), prompt.tokens};
+    if (!request.has_text()) {
+      SHOAL_ASSIGN_OR_RETURN(echo.text, path_.Detokenize(prompt.tokens));
+    }
+    return echo;
+  }
+
+  absl::Status Explain(const absl::Status& status) const {
+    return absl::IsOutOfRange(status) ? Blame(status, ask_.chat ? "messages" : "prompt") : status;
+  }
+
+  // Gives the end, once every choice has ended or one has failed.
+  std::optional<absl::Status> TakeNews(
+      const std::function<void(Choice&, const v1::GenerateResponse&)>& take) {
+    bool running = false;
+    for (Choice& choice : choices_) {
+      if (!choice.generation) continue;
+      const Generation::News news = choice.generation->Take();
+      if (news.response) {
+        choice.summary = news.response->summary();
+        take(choice, *news.response);
+      }
+      if (news.end && !news.end->ok()) return Explain(*news.end);
+      if (news.end) choice.generation.reset();
+      running |= !news.end;
+    }
+    return running ? std::nullopt : std::optional(absl::OkStatus());
+  }
+
+  JsonObject Envelope(const std::vector<std::string>& choices) {
+    // Only once there are tokens is the fingerprint sure to be known.
+    if (!model_) model_ = path_.Describe();
+    const char* object = !ask_.chat    ? "text_completion"
+                         : ask_.stream ? "chat.completion.chunk"
+                                       : "chat.completion";
+    return JsonObject()
+        .AddText("id", absl::StrCat(ask_.chat ? "chatcmpl-" : "cmpl-", options_.id))
+        .AddText("object", object)
+        .Add("created", created_)
+        .AddText("model", model_->name())
+        .AddText("system_fingerprint", model_->system_fingerprint())
+        .Add("choices", JsonArray(choices));
+  }
+
+  std::string Usage() const {
+    int64_t prompt = 0;
+    int64_t cached = 0;
+    int64_t completion = 0;
+    for (size_t index = 0; index < choices_.size(); ++index) {
+      const v1::Summary& summary = choices_[index].summary;
+      completion += summary.completion_tokens();
+      if (index % ask_.n != 0) continue;
+      prompt += summary.prompt_tokens();
+      if (options_.report_cached_tokens) cached += summary.cached_tokens();
+    }
+    return JsonObject()
+        .Add("prompt_tokens", prompt)
+        .Add("completion_tokens", completion)
+        .Add("total_tokens", prompt + completion)
+        .Add("prompt_tokens_details", JsonObject().Add("cached_tokens", cached).json())
+        .json();
+  }
+
+  RequestPath& path_;
+  Ask ask_;  // Without its prompts, once they are encoded.
+  const ExchangeOptions options_;
+  const int64_t created_;
+  std::optional<v1::ModelInfo> model_;
+  std::deque<ChoiceWriter::Echo> echoes_;
+  std::vector<Choice> choices_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Start(RequestPath& path,
+                                                          absl::string_view endpoint,
+                                                          absl::string_view body,
+                                                          const ExchangeOptions& options) {
+  if (endpoint != kChatEndpoint && endpoint != kCompletionsEndpoint) {
+    return absl::InvalidArgumentError(absl::StrCat("the endpoint ", endpoint,
+                                                   " is not supported; use ", kChatEndpoint, " or ",
+                                                   kCompletionsEndpoint));
+  }
+  SHOAL_ASSIGN_OR_RETURN(Ask ask,
+                         endpoint == kChatEndpoint ? ReadChatBody(body) : ReadCompletionBody(body));
+  if (ask.stream && !options.may_stream) {
+    return Blame(absl::InvalidArgumentError("stream is not supported here"), "stream");
+  }
+  auto exchange = std::make_unique<RunningExchange>(path, std::move(ask), options);
+  SHOAL_RETURN_IF_ERROR(exchange->StartChoices());
+  return exchange;
+}
+
+}  // namespace shoal::openai
