@@ -37,7 +37,7 @@ void HostingFlags::Declare(Flags& flags, bool with_local_workers) {
   flags.Required("MODEL", model,
                  "A GGUF file, a Hugging Face folder, hf:owner/repo[:quant] or ollama:name[:tag]");
   flags.Add("--grpc", grpc, "Where clients and workers connect");
-  flags.Add("--http", http, "Where /livez, /readyz and /metrics are");
+  flags.Add("--http", http, "Where the OpenAI API, health and metrics are");
   flags.Add("--state-dir", "DIR", state_dir,
             "Keeps the expert counts (default: ~/.local/state/shoal)");
   plan.Declare(flags);

@@ -7,7 +7,7 @@
 #include "cli/hosting.h"
 #include "cli/report.h"
 #include "common/status_macros.h"
-#include "coordinator/request_check.h"
+#include "coordinator/api/request_check.h"
 
 namespace shoal {
 namespace {

@@ -12,6 +12,7 @@
 #include "coordinator/api/inference_service.h"
 #include "coordinator/http/server.h"
 #include "coordinator/membership_service.h"
+#include "coordinator/metrics.h"
 #include "coordinator/model_service.h"
 #include "coordinator/openai/routes.h"
 #include "proto/transport.h"

@@ -40,6 +40,7 @@ constexpr std::pair<const char*, const char*> kUnsupported[] = {
     {"min_tokens", "0"},
     {"mirostat", "0"},
     {"modalities", "[\"text\"]"},
+    {"moderation", "null"},
     {"prompt_embeds", "null"},
     {"prompt_logprobs", "null"},
     {"skip_special_tokens", "true"},

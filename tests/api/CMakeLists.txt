@@ -1,0 +1,13 @@
+shoal_add_test(api_test
+  SOURCES output_parser_test.cc http_server_test.cc
+  LIBRARIES shoal_coordinator)
+
+# Each file of tests for the official OpenAI client is one case here.
+file(GLOB modules CONFIGURE_DEPENDS test_*.py)
+foreach(module ${modules})
+  get_filename_component(name ${module} NAME_WE)
+  add_test(NAME api.${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/pytest ${module}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(api.${name} PROPERTIES
+                       TIMEOUT 900 ENVIRONMENT SHOAL_BINARY=$<TARGET_FILE:shoal>)
+endforeach()

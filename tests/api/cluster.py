@@ -1,0 +1,121 @@
+"""Real `shoal` processes for tests."""
+
+import http.client
+import json
+import os
+import re
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import openai
+
+ROOT = Path(__file__).resolve().parents[2]
+SHOAL = os.environ.get("SHOAL_BINARY", str(ROOT / "build/shoal"))
+PATIENCE = 120.0
+TWO_STAGES = ("--stages", "2", "--threads", "1")
+
+T = TypeVar("T")
+
+
+def eventually(condition: Callable[[], T | None]) -> T:
+    """Waits for a true value."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+class Cluster:
+    """`shoal serve`, or another command that hosts a coordinator, on free ports.
+
+    Its log and its state go in `folder`. A later flag overrides an earlier one.
+    """
+
+    def __init__(self, model: Path, folder: Path, *flags: str, command: str = "serve") -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._log = folder / "log"
+        ports = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+        state = ["--state-dir", str(folder / "state")]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [SHOAL, command, str(model), *ports, *state, *flags], stdout=log, stderr=log
+            )
+        try:
+            self.grpc, self.http = self.await_log(r"gRPC on (\S+) and HTTP on (\S+)\n").groups()
+            if command == "serve":
+                self.await_log(r"\] serving ")
+        except BaseException:
+            self.stop()
+            raise
+        self.client = openai.OpenAI(
+            base_url=f"http://{self.http}/v1",
+            api_key="unused",
+            max_retries=0,
+            timeout=PATIENCE,
+            http_client=openai.DefaultHttpxClient(trust_env=False),
+            # Every reply is then checked against the client's own types.
+            _strict_response_validation=True,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.stop()
+
+    def stop(self) -> int:
+        self.process.terminate()
+        try:
+            return self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def await_log(self, pattern: str) -> re.Match[str]:
+        eventually(lambda: re.search(pattern, self.log()) or self.process.poll() is not None)
+        match = re.search(pattern, self.log())
+        assert match, self.log()
+        return match
+
+    def shoal(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        """Runs a client command, which must succeed."""
+        command = [SHOAL, *arguments, "--server", self.grpc]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=PATIENCE)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    def status(self) -> Any:
+        return json.loads(self.shoal("status", "--json").stdout)
+
+    def request(self, path: str, body: object = None) -> tuple[int, Any]:
+        """GETs, or POSTs bytes or JSON. Gives the status, and the JSON or the text."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        connection = http.client.HTTPConnection(self.http, timeout=PATIENCE)
+        try:
+            connection.request("GET" if data is None else "POST", path, data)
+            response = connection.getresponse()
+            text = response.read().decode()
+        finally:
+            connection.close()
+        is_json = response.headers["Content-Type"] == "application/json"
+        return response.status, json.loads(text) if is_json else text
+
+    def connect(self) -> socket.socket:
+        host, port = self.http.split(":")
+        return socket.create_connection((host, int(port)), timeout=PATIENCE)
+
+    def begin(self, path: str, body: object) -> socket.socket:
+        """POSTs JSON, and leaves the response unread."""
+        data = json.dumps(body).encode()
+        connection = self.connect()
+        connection.sendall(
+            f"POST {path} HTTP/1.1\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
+        )
+        return connection

@@ -1,0 +1,135 @@
+#include "coordinator/api/output_parser.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "common/utf8.h"
+
+namespace shoal {
+namespace {
+
+struct Setting {
+  bool starts_in_reasoning = false;
+  bool cut_short = false;
+  bool single_call = false;
+};
+
+// As REASONING|TEXT|NAME ARGUMENTS|...
+std::string Parse(const std::vector<std::string>& pieces, const Setting& setting = {}) {
+  OutputParser parser({}, ChatSyntax{setting.starts_in_reasoning, {"f", "g"}, setting.single_call});
+  OutputParser::Output output;
+  for (const std::string& piece : pieces) {
+    parser.Append(piece, /*is_control=*/false, output);
+    EXPECT_TRUE(IsValidUtf8(output.text) && IsValidUtf8(output.reasoning));
+  }
+  parser.Finish(setting.cut_short, output);
+  std::string all = absl::StrCat(output.reasoning, "|", output.text);
+  for (const ParsedCall& call : output.calls) {
+    absl::StrAppend(&all, "|", call.name, " ", call.arguments);
+  }
+  return all;
+}
+
+std::vector<std::string> Bytes(const std::string& text) {
+  std::vector<std::string> bytes;
+  for (const char byte : text) bytes.emplace_back(1, byte);
+  return bytes;
+}
+
+TEST(OutputParser, ReadsEachFormat) {
+  const std::string call = R"(<tool_call>{"name": "f", "arguments": {}}</tool_call>)";
+  struct Case {
+    std::string text;
+    std::string expected;
+    Setting setting;
+  };
+  for (
+      const auto& [text, expected, setting] : std::vector<Case>{
+          {"\n<think>\na\n\nb\n</think>\n\n c\n", "a\n\nb| c\n"},
+          {"<think>a\n</thi", "a\n</thi|"},
+          {"<think>" + call, call + "|"},
+          {"a</think>b", "a|b", {.starts_in_reasoning = true}},
+          {"<think>a</think>b", "a|b", {.starts_in_reasoning = true}},
+          {"a\n" + call + "\n" + call + "\n", "|a|f {}|f {}"},
+          {"a" + call + " b", "|a b|f {}"},
+          {call + call + "b", "||f {}", {.single_call = true}},
+          {R"(<tool_call>{"arguments": {"z": 1.50, "a": "}</tool_call>\""}, "name": "h"}</tool_call>)",
+           R"(||h {"z": 1.50, "a": "}</tool_call>\""})"},
+          {R"(<tool_call>{"name": "f", "arguments": "{\"a\": 1}"}</tool_call>)", R"(||f {"a": 1})"},
+          {R"(<tool_call>{"name": "f"})", "||f {}"},
+          {R"(<tool_call>{"name": "f"})", R"(|<tool_call>{"name": "f"})", {.cut_short = true}},
+          {"<tool_call>{\"name\": \"g\"</tool_call>" + call,
+           "|<tool_call>{\"name\": \"g\"</tool_call>|f {}"},
+          {R"({"name": "f", "parameters": {"a": [1]}}; {"name": "g", "parameters": {}})",
+           R"(||f {"a": [1]}|g {})"},
+          {R"(<|python_tag|>{"type": "function", "name": "f", "parameters": {}})", "||f {}"},
+          {R"(<|tool_call|>[{"name": "f", "arguments": {}}, {"name": "g"}])", "||f {}|g {}"},
+          {"a<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n{}\n```"
+           "<｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>function<｜tool▁sep｜>g\n```json\n{}\n```"
+           "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+           "|a|f {}|g {}"},
+          {"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>{}<｜tool▁call▁end｜>"
+           "<｜tool▁calls▁end｜>",
+           "||function {}"}}) {
+    EXPECT_EQ(Parse({text}, setting), expected);
+    EXPECT_EQ(Parse(Bytes(text), setting), expected);
+  }
+}
+
+TEST(OutputParser, LeavesAllElseAsItIs) {
+  for (const std::string text :
+       {" a < b \n", "<thi", "a <think>b</think>", "<tool_call>", "<tool_call>f()</tool_call>",
+        R"(<tool_call>{"name": "f", "arguments": [1]}</tool_call>)", "<tool_call>[]</tool_call>",
+        R"({"name": "Ada", "parameters": {}})", R"({"name": "f"})",
+        R"(Say {"name": "f", "parameters": {}})", "<|python_tag|>search.call(q=\"a\")",
+        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{\"a\": "}) {
+    EXPECT_EQ(Parse({text}), "|" + text);
+    EXPECT_EQ(Parse(Bytes(text)), "|" + text);
+  }
+}
+
+TEST(OutputParser, DoesNotDependOnHowTheBytesWereCut) {
+  const std::vector<std::string> words = {
+      "<think>",
+      "</think>",
+      "\n",
+      " ",
+      "é",
+      "\xC3",
+      "<",
+      "{",
+      "}",
+      "\"",
+      ";",
+      "<tool_call>",
+      "</tool_call>",
+      "<|python_tag|>",
+      R"({"name": "f", "arguments": {"a": "<"}})",
+      "<｜tool▁calls▁begin｜>",
+      "<｜tool▁calls▁end｜>",
+      "<｜tool▁call▁end｜>",
+      "<｜tool▁call▁begin｜>g<｜tool▁sep｜>{}",
+      "<｜tool▁call▁begin｜>function<｜tool▁sep｜>g\n```json\n{}\n```<｜tool▁call▁end｜>"};
+  std::mt19937 random(1);
+  int with_calls = 0;
+  for (int round = 0; round < 20000; ++round) {
+    std::string text;
+    for (int i = random() % 8; i >= 0; --i) text += words[random() % words.size()];
+    if (random() % 2 == 0) text.resize(random() % text.size());
+    std::vector<std::string> pieces(1);
+    for (const char byte : text) {
+      pieces.back() += byte;
+      if (random() % 3 == 0) pieces.emplace_back();
+    }
+    const Setting setting{random() % 4 == 0, random() % 2 == 0, random() % 4 == 0};
+    const std::string whole = Parse({text}, setting);
+    ASSERT_EQ(Parse(pieces, setting), whole) << text;
+    with_calls += whole.ends_with("|g {}") || whole.ends_with(R"(|f {"a": "<"})");
+  }
+  EXPECT_GT(with_calls, 1000);
+}
+
+}  // namespace
+}  // namespace shoal
