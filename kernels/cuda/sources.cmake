@@ -8,11 +8,17 @@ set(SHOAL_CUDA_KERNELS
 
   lap.cu
 
-  products.cu
+  embed.cu
+  float_products.cu
+  product_inputs.cu
+  quantized_tiles.cu
+  quantized_vectors.cu
 )
 list(TRANSFORM SHOAL_CUDA_KERNELS PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 
 # Plain C++ that the kernels' launchers use, built once for both.
 set(SHOAL_CUDA_HOST_SOURCES
+  packing.cc
+  products.cc
 )
 list(TRANSFORM SHOAL_CUDA_HOST_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

@@ -1,0 +1,246 @@
+// Products with unquantized weights.
+//
+// F32 weights follow the reference's chain of multiply-adds, and give its bits.
+//
+// F16 and BF16 weights go through tensor cores. Each span of an input is scaled by a power of two,
+// which puts its largest value just under 2^15, and split into a high and a low 16-bit part. These
+// are two rows of one mma, so inputs keep 22 bits for F16 and 16 for BF16, in all of float's
+// range. Both kernels get a span's sum from SpanTimes and add spans in order, so they agree.
+
+#include "kernels/cuda/packed_block.h"
+#include "kernels/cuda/product_work.h"
+#include "kernels/cuda/vector_kernel.h"
+
+namespace shoal::cuda {
+namespace {
+
+// A lane owns a row, and takes a span in steps that fit in its registers.
+struct F32Team {
+  static constexpr int kLanes = kRowGroup;
+  static constexpr int kStepChunks = 16;
+  static constexpr int kStepCols = 4 * kStepChunks;
+
+  static size_t StageBytes(int tokens) { return tokens * kStepCols * sizeof(float); }
+
+  static __device__ __forceinline__ void Multiply(const Work& work, const std::byte* group,
+                                                  int span, std::byte* stage, float* partials) {
+    const int lane = threadIdx.x % kLanes;
+    const FloatRow row(group, work.target().row_bytes, lane);
+#pragma unroll 1
+    for (int step = 0; step < kSpanInputs; step += kStepCols) {
+      const int first = span * kSpanInputs + step;
+      uint4 w[kStepChunks];
+      row.Load(first / 4, 1, w);
+      if (step > 0) __syncwarp();
+#pragma unroll 2
+      for (int token = 0; token < work.tokens(); ++token) {
+        const float* x = work.Input<float>(work.InputRow(token));
+#pragma unroll
+        for (int i = 0; i < kStepCols / kLanes; ++i) {
+          const int col = i * kLanes + lane;
+          reinterpret_cast<float*>(stage)[token * kStepCols + col] =
+              first + col < work.cols() ? __ldg(x + first + col) : 0;
+        }
+      }
+      __syncwarp();
+#pragma unroll 1
+      for (int token = 0; token < work.tokens(); ++token) {
+        float sum = step == 0 ? 0 : partials[token * kRowGroup + lane];
+#pragma unroll
+        for (int i = 0; i < kStepChunks; ++i) {
+          const float4 x = reinterpret_cast<const float4*>(stage)[token * kStepChunks + i];
+          sum = Fma(FloatOf(w[i].y), x.y, Fma(FloatOf(w[i].x), x.x, sum));
+          sum = Fma(FloatOf(w[i].w), x.w, Fma(FloatOf(w[i].z), x.z, sum));
+        }
+        partials[token * kRowGroup + lane] = sum;
+      }
+    }
+  }
+};
+
+constexpr int kMmaTokens = 8;
+constexpr int kSpanChunks = 2 * kSpanInputs / kChunkBytes;
+
+// One token's span. The odd chunk puts neighbouring tokens in different banks.
+struct alignas(16) SplitSpan {
+  uint2 pairs[kSpanInputs / 2];  // Two values' high parts, then their low parts.
+  float unscale;
+};
+
+// For finite values under 2^15. A tie may go either way, since the low part makes up for it.
+template <DType kType>
+__device__ __forceinline__ uint32_t Narrow(float first, float second) {
+  if constexpr (kType == DType::kF16) return ToHalves(first, second);
+  return __byte_perm(BitsOf(first) + 0x8000, BitsOf(second) + 0x8000, 0x7632);
+}
+
+template <DType kType>
+__device__ __forceinline__ float Widen(uint16_t bits) {
+  return kType == DType::kF16 ? FromHalf(bits) : Bf16ToFloat(bits);
+}
+
+// By a whole warp.
+template <DType kType>
+__device__ __forceinline__ void SplitInput(const Work& work, int token, int span, SplitSpan& out) {
+  constexpr int kPerLane = kSpanInputs / kWarpLanes;
+  const int lane = threadIdx.x % kWarpLanes;
+  const float* x = work.Input<float>(work.InputRow(token)) + span * kSpanInputs + 2 * lane;
+  const int left = work.ColsIn(span) - 2 * lane;
+  float values[kPerLane];
+  uint32_t largest = 0;
+#pragma unroll
+  for (int i = 0; i < kPerLane; ++i) {
+    const int col = i / 2 * 2 * kWarpLanes + i % 2;
+    values[i] = col < left ? __ldg(x + col) : 0;
+    largest = max(largest, BitsOf(values[i]) & kMagnitudeMask);
+  }
+#pragma unroll
+  for (int step = 1; step < kWarpLanes; step *= 2) {
+    largest = max(largest, __shfl_xor_sync(kAllLanes, largest, step));
+  }
+  // The biased exponent that becomes 2^14's. The floor keeps both factors normal.
+  const uint32_t exponent = max(largest >> 23, 15U);
+  const float scale = FloatOf((127 + 14 + 127 - exponent) << 23);
+  if (lane == 0) out.unscale = largest < kInfinityBits ? FloatOf((exponent - 14) << 23) : kNan;
+#pragma unroll
+  for (int i = 0; i < kPerLane / 2; ++i) {
+    const float first = values[2 * i] * scale;
+    const float second = values[2 * i + 1] * scale;
+    const uint32_t high = Narrow<kType>(first, second);
+    out.pairs[i * kWarpLanes + lane] = {
+        high, Narrow<kType>(first - Widen<kType>(high), second - Widen<kType>(high >> 16))};
+  }
+}
+
+// Lane (g, t) has token g's sums for rows 2t, 2t + 1, 2t + 8 and 2t + 9 of a group.
+struct LaneSums {
+  __device__ __forceinline__ void Write(float* first_row, int token_stride) const {
+    float* own = first_row + threadIdx.x % kWarpLanes / 4 * token_stride + threadIdx.x % 4 * 2;
+    *reinterpret_cast<float2*>(own) = {values[0], values[1]};
+    *reinterpret_cast<float2*>(own + 8) = {values[2], values[3]};
+  }
+
+  float values[4];
+};
+
+// A warp's span of a row group. Lane (g, t) has chunks t, t + 4, ... of rows g and g + 8. The order
+// of k is free if both operands share it, so a chunk is two of mma's b fragments just as it is
+// loaded.
+template <DType kType>
+class HalfSpan {
+ public:
+  __device__ __forceinline__ HalfSpan(const Work& work, const std::byte* group, int span)
+      : g_(threadIdx.x % kWarpLanes / 4), t_(threadIdx.x % 4) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      FloatRow(group, work.target().row_bytes, g_ + 8 * half)
+          .Load(span * kSpanChunks + t_, 4, chunks_[half]);
+    }
+  }
+
+  // Lanes past the last token get the last one's sums.
+  __device__ __forceinline__ LaneSums SpanTimes(const SplitSpan* inputs, int tokens) const {
+    const SplitSpan& input = inputs[min(g_, tokens - 1)];
+    float sums[2][4] = {};
+#pragma unroll
+    for (int i = 0; i < kSpanChunks / 2; ++i) {
+      const uint4 x = reinterpret_cast<const uint4*>(input.pairs)[i / 2 * 8 + 2 * t_ + i % 2];
+      const uint32_t a[] = {x.x, x.y, x.z, x.w};
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint4& w = chunks_[half][i / 2];
+        const uint32_t b[] = {i % 2 == 0 ? w.x : w.z, i % 2 == 0 ? w.y : w.w};
+        kType == DType::kF16 ? MmaF16(a, b, sums[half]) : MmaBf16(a, b, sums[half]);
+      }
+    }
+    const auto total = [&](int half, int r) {
+      return (sums[half][r] + sums[half][r + 2]) * input.unscale;
+    };
+    return {{total(0, 0), total(0, 1), total(1, 0), total(1, 1)}};
+  }
+
+ private:
+  int g_;
+  int t_;
+  uint4 chunks_[2][kSpanChunks / 4];
+};
+
+template <DType kType>
+struct HalfTeam {
+  static constexpr int kLanes = kWarpLanes;
+  static_assert(kVectorTokens <= kMmaTokens);
+
+  static size_t StageBytes(int tokens) { return tokens * sizeof(SplitSpan); }
+
+  static __device__ __forceinline__ void Multiply(const Work& work, const std::byte* group,
+                                                  int span, std::byte* stage, float* partials) {
+    auto* inputs = reinterpret_cast<SplitSpan*>(stage);
+    const HalfSpan<kType> weights(work, group, span);
+#pragma unroll 1
+    for (int i = 0; i < work.tokens(); ++i) SplitInput<kType>(work, i, span, inputs[i]);
+    __syncwarp();
+    const LaneSums sums = weights.SpanTimes(inputs, work.tokens());
+    if (LaneIndex() / 4 < work.tokens()) sums.Write(partials, kRowGroup);
+  }
+};
+
+constexpr int kTileWarps = 8;
+constexpr int kTileThreads = kTileWarps * kWarpLanes;
+constexpr int kTileRows = kTileWarps * kRowGroup;
+constexpr int kResultStride = kTileRows + 8;
+constexpr size_t kTileBytes = kHalfTileTokens * sizeof(SplitSpan);
+static_assert(kHalfTileTokens * kResultStride * sizeof(float) <= kTileBytes);
+
+// The warps share a tile of inputs. No two need the same weights, which go straight to registers.
+template <DType kType>
+__global__ void __launch_bounds__(kTileThreads, 2) HalfTileKernel(const Job job) {
+  const Work work(job);
+  if (work.tokens() == 0) return;
+  auto* inputs = SharedMemory<SplitSpan>();
+  const int warp = threadIdx.x / kWarpLanes;
+  const std::byte* group = work.Group(min(warp, work.groups() - 1));
+
+  constexpr int kSteps = kHalfTileTokens / kMmaTokens;
+  LaneSums totals[kSteps] = {};
+  for (int span = 0; span < work.spans(); ++span) {
+    const HalfSpan<kType> weights(work, group, span);
+#pragma unroll 1
+    for (int token = warp; token < work.tokens(); token += kTileWarps) {
+      SplitInput<kType>(work, token, span, inputs[token]);
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kSteps; ++i) {
+      const int left = work.tokens() - i * kMmaTokens;
+      if (left <= 0 || warp >= work.groups()) break;
+      const LaneSums sums = weights.SpanTimes(inputs + i * kMmaTokens, left);
+#pragma unroll
+      for (int r = 0; r < 4; ++r) totals[i].values[r] += sums.values[r];
+    }
+    __syncthreads();
+  }
+
+  float* results = SharedMemory<float>();
+#pragma unroll
+  for (int i = 0; i < kSteps; ++i) {
+    totals[i].Write(results + i * kMmaTokens * kResultStride + warp * kRowGroup, kResultStride);
+  }
+  work.StoreTile(results, kResultStride);
+}
+
+template <DType kType>
+void LaunchHalves(Queue& queue, Job job) {
+  if (!job.tiling.tensor_tiles) return LaunchVectors<HalfTeam<kType>>(queue, job);
+  const dim3 grid = GridFor(job, kTileRows);
+  queue.Launch(HalfTileKernel<kType>, {grid, dim3(kTileThreads), kTileBytes}, job);
+}
+
+}  // namespace
+
+void LaunchFloats(Queue& queue, const Job& job) {
+  const DType type = job.targets[0].type;
+  if (type == DType::kF32) return LaunchVectors<F32Team>(queue, job);
+  (type == DType::kF16 ? LaunchHalves<DType::kF16> : LaunchHalves<DType::kBF16>)(queue, job);
+}
+
+}  // namespace shoal::cuda

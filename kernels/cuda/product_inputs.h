@@ -1,0 +1,26 @@
+#ifndef SHOAL_KERNELS_CUDA_PRODUCT_INPUTS_H_
+#define SHOAL_KERNELS_CUDA_PRODUCT_INPUTS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cuda/product_job.h"
+#include "kernels/cuda/queue.h"
+#include "kernels/operands.h"
+#include "kernels/workspace.h"
+
+// The launches that come before a product.
+namespace shoal::cuda {
+
+// As Quantize. If `routing` has slots, rows are routes, and those to other devices are skipped.
+void QuantizeRows(Queue& queue, View x, ActivationFormat format, const Routing& routing,
+                  std::byte* out);
+
+// Sorts the routes to this device's experts into `room.order`, and cuts them into `room.runs` of at
+// most tiling.block_tokens. It writes all tiling.runs of them.
+void GroupRoutes(Queue& queue, const ExpertBatch& batch, const Tiling& tiling,
+                 const FfnWorkspace& room);
+
+}  // namespace shoal::cuda
+
+#endif  // SHOAL_KERNELS_CUDA_PRODUCT_INPUTS_H_

@@ -1,0 +1,128 @@
+#ifndef SHOAL_KERNELS_CUDA_PRODUCT_JOB_H_
+#define SHOAL_KERNELS_CUDA_PRODUCT_JOB_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/arithmetic.h"
+#include "kernels/cuda/queue.h"
+#include "kernels/device_memory.h"
+#include "kernels/shapes.h"
+#include "kernels/workspace.h"
+
+// What one launch of a product kernel multiplies. Dense products and experts differ only in how a
+// block finds its weights and tokens, so they share the kernels.
+namespace shoal::cuda {
+
+// A matrix, and where its results go.
+struct Target {
+  const std::byte* weights;  // Null for an expert's,
+  size_t offset_in_slot;     // which lie here.
+  size_t head_bytes;
+  const float* bias;  // May be null.
+  void* out;
+  int64_t out_row_stride;
+  int64_t out_head_stride;
+  int rows;
+  int row_bytes;
+  int span_bytes;
+  DType type;
+  int first_block;  // In the grid's y. GridFor sets it.
+};
+
+struct Inputs {
+  const std::byte* data;
+  int64_t row_bytes;
+  int64_t head_bytes;
+  ActivationFormat format;  // kF32, or the one that the weights take.
+  int tokens_per_row;
+};
+
+// With slots, a token is a route. With no runs, each route is a run of its own.
+struct Routing {
+  const std::byte* const* slots;
+  const int32_t* routes;
+  const int32_t* order;
+  const ExpertRun* runs;  // Unused ones are empty.
+};
+
+enum class Finish : uint8_t {
+  kFloat,
+  kBf16,
+  kTimesGate,  // The output holds the gate's result, and gets the activation.
+};
+
+// How tokens are divided among blocks. No choice changes a bit of the result.
+struct Tiling {
+  bool tensor_tiles;  // Otherwise a block splits a few rows' spans among its warps.
+  int block_tokens;
+  int runs;  // The grid's x, so that blocks that read the same weights run together.
+};
+
+inline constexpr int kMaxTargets = 3;
+
+struct Job {
+  // GCC 12's __builtin_clear_padding, which Queue::Launch uses, zeroes the wrong bytes after a long
+  // array of structs, unless that is in a union.
+  union {
+    Target targets[kMaxTargets];
+  };
+  int target_count;
+  // If not zero, the target is a gate, with an up matrix of its type this far after it, and the
+  // result is their activation. Not for tensor tiles.
+  size_t up_offset;
+  int tokens;
+  int heads;
+  int cols;
+  Inputs inputs;
+  Routing routing;
+  Tiling tiling;
+  Finish finish;
+  int block_rows;  // GridFor sets it.
+};
+
+inline dim3 GridFor(Job& job, int block_rows) {
+  job.block_rows = block_rows;
+  int blocks = 0;
+  for (int i = 0; i < job.target_count; ++i) {
+    job.targets[i].first_block = blocks;
+    blocks += CeilDiv(job.targets[i].rows, block_rows);
+  }
+  return dim3(job.tiling.runs, blocks, job.heads);
+}
+
+// The most tokens that a block of each kernel takes.
+inline constexpr int kVectorTokens = 8;
+inline constexpr int kHalfTileTokens = 32;
+inline constexpr int kQuantizedTileTokens = 64;
+
+// Two vector blocks with this much shared memory fit on a multiprocessor of any card from 8.0 on.
+inline constexpr size_t kVectorSharedBytes = 48 << 10;
+inline constexpr size_t kPartialsBytes = kRowGroup * sizeof(float);
+
+// Long rows have many partial sums, which leave room for fewer tokens.
+inline int VectorTokensFor(int cols) {
+  const int fit = kVectorSharedBytes / 2 / (2 * CeilDiv(cols, kSpanInputs) * kPartialsBytes);
+  return fit < 1 ? 1 : fit < kVectorTokens ? fit : kVectorTokens;
+}
+
+// A job's targets are quantized with one block length, or are of one float type. Tensor tiles take
+// quantized weights' inputs already quantized.
+void LaunchQuantizedVectors(Queue& queue, const Job& job);
+void LaunchQuantizedTiles(Queue& queue, const Job& job);
+void LaunchFloats(Queue& queue, const Job& job);
+
+// out[i] = scale * table[tokens[i]].
+struct Lookup {
+  Matrix table;
+  int row_bytes;
+  const int32_t* tokens;
+  float scale;
+  View out;
+};
+
+void LaunchEmbed(Queue& queue, const Lookup& lookup);
+
+}  // namespace shoal::cuda
+
+#endif  // SHOAL_KERNELS_CUDA_PRODUCT_JOB_H_

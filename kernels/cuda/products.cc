@@ -1,0 +1,250 @@
+// Turns operations into launches. Every choice here rests on sizes that the host knows, so that a
+// graph can replay it, and none changes a bit of the result.
+
+#include "kernels/cuda/products.h"
+
+#include <algorithm>
+
+#include "kernels/cuda/product_inputs.h"
+#include "kernels/cuda/product_job.h"
+#include "kernels/workspace.h"
+
+namespace shoal::cuda {
+namespace {
+
+// Up to this many tokens, matrices too small to give each multiprocessor a tile stay with the
+// vector kernels, which also divide the columns.
+constexpr int kFewTokens = 32;
+constexpr int kRowsThatFillMultiprocessor = 64;
+// Experts with more routes than this on average take tiles.
+constexpr int kFewRoutes = 4;
+// Each row group can quantize its inputs for itself. Up to this many multiply-adds for each
+// multiprocessor, that should cost less than a launch.
+constexpr int64_t kWorkWorthALaunch = 512 << 10;
+
+bool WantsTiles(const Queue& queue, int tokens, int rows) {
+  const bool fills_card = rows >= kRowsThatFillMultiprocessor * queue.card().multiprocessors;
+  return tokens > (fills_card ? kVectorTokens : kFewTokens);
+}
+
+int MostTokens(DType type, int cols, bool tiles) {
+  if (!tiles || type == DType::kF32) return VectorTokensFor(cols);
+  return IsQuantized(type) ? kQuantizedTileTokens : kHalfTileTokens;
+}
+
+int MostTokens(const FfnShape& shape, bool tiles) {
+  return std::min({MostTokens(shape.gate_type, shape.width, tiles),
+                   MostTokens(shape.up_type, shape.width, tiles),
+                   MostTokens(shape.down_type, shape.hidden, tiles)});
+}
+
+Tiling DenseTiling(bool tiles, int tokens, int most) {
+  return {tiles, std::min(tokens, most), CeilDiv(tokens, most)};
+}
+
+Target TargetFor(const Matrix& matrix, void* out, int64_t row_stride, int64_t head_stride = 0) {
+  Target target = {};
+  target.weights = matrix.data;
+  target.head_bytes = PackedMatrixBytes(matrix.type, matrix.rows, matrix.cols);
+  target.out = out;
+  target.out_row_stride = row_stride;
+  target.out_head_stride = head_stride;
+  target.rows = matrix.rows;
+  target.row_bytes = FileRowBytes(matrix.type, matrix.cols);
+  target.span_bytes = FileRowBytes(matrix.type, kSpanInputs);
+  target.type = matrix.type;
+  return target;
+}
+
+Inputs PackedInputs(const std::byte* data, ActivationFormat format, int heads, int cols,
+                    int tokens_per_row) {
+  const int64_t bytes = ActivationRowBytes(format, cols);
+  return {data, heads * bytes, bytes, format, tokens_per_row};
+}
+
+// Float rows, which are quantized at most once for each format.
+class FloatInputs {
+ public:
+  // `routing` is for rows that are routes.
+  FloatInputs(View x, const QuantizedRows& room, int tokens_per_row, const Routing& routing = {})
+      : x_(x), room_(room), tokens_per_row_(tokens_per_row), routing_(routing) {}
+
+  Inputs For(Queue& queue, const Job& job) {
+    const ActivationFormat format = ActivationFormatFor(job.targets[0].type);
+    bool& ready = format == ActivationFormat::kInt8By32 ? ready_by_32_ : ready_by_256_;
+    if (format == ActivationFormat::kF32 || (!ready && IsSmall(queue, job))) {
+      constexpr int64_t kBytes = sizeof(float);
+      return {reinterpret_cast<const std::byte*>(x_.data), x_.row_stride * kBytes,
+              x_.head_stride * kBytes, ActivationFormat::kF32, tokens_per_row_};
+    }
+    if (!ready) QuantizeRows(queue, x_, format, routing_, room_.in(format));
+    ready = true;
+    return PackedInputs(room_.in(format), format, x_.heads, x_.cols, tokens_per_row_);
+  }
+
+ private:
+  static bool IsSmall(const Queue& queue, const Job& job) {
+    int64_t rows = job.up_offset != 0 ? job.targets[0].rows : 0;
+    for (int i = 0; i < job.target_count; ++i) rows += job.targets[i].rows;
+    return !job.tiling.tensor_tiles && rows * job.cols * job.heads * job.tokens <=
+                                           kWorkWorthALaunch * queue.card().multiprocessors;
+  }
+
+  View x_;
+  QuantizedRows room_;
+  int tokens_per_row_;
+  Routing routing_;
+  bool ready_by_32_ = false;
+  bool ready_by_256_ = false;
+};
+
+void Launch(Queue& queue, const Job& job) {
+  if (!IsQuantized(job.targets[0].type)) return LaunchFloats(queue, job);
+  (job.tiling.tensor_tiles ? LaunchQuantizedTiles : LaunchQuantizedVectors)(queue, job);
+}
+
+bool ShareKernel(DType a, DType b) {
+  return IsQuantized(a) ? InfoOf(a).block_values == InfoOf(b).block_values : a == b;
+}
+
+// What Ffn and Experts tell their common part.
+struct FfnCall {
+  const FfnShape& shape;
+  const std::byte* slot;  // Null for experts.
+  int tokens;
+  Routing routing;
+  Tiling tiling;
+  void* out;
+  int64_t out_stride;
+  Finish finish;
+};
+
+// `inputs_for(job)` gives the inputs of the gate and up matrices.
+template <typename InputsFor>
+void RunFfn(Queue& queue, const FfnCall& call, const FfnWorkspace& room, InputsFor inputs_for) {
+  const FfnShape& shape = call.shape;
+  const auto job_for = [&](const Matrix& matrix, size_t offset, void* out, int64_t stride,
+                           Finish finish) {
+    Job job = {};
+    job.targets[0] = TargetFor(matrix, out, stride);
+    job.targets[0].weights = call.slot;
+    job.targets[0].offset_in_slot = offset;
+    job.target_count = 1;
+    job.tokens = call.tokens;
+    job.heads = 1;
+    job.cols = matrix.cols;
+    job.routing = call.routing;
+    job.tiling = call.tiling;
+    job.finish = finish;
+    return job;
+  };
+
+  const bool as_one = shape.gate_type == shape.up_type && !call.tiling.tensor_tiles;
+  Job gate = job_for({shape.gate_type, shape.hidden, shape.width}, 0, room.hidden, shape.hidden,
+                     Finish::kFloat);
+  gate.up_offset = as_one ? shape.up_offset() : 0;
+  gate.inputs = inputs_for(gate);
+  Launch(queue, gate);
+  if (!as_one) {
+    Job up = job_for({shape.up_type, shape.hidden, shape.width}, shape.up_offset(), room.hidden,
+                     shape.hidden, Finish::kTimesGate);
+    up.inputs = inputs_for(up);
+    Launch(queue, up);
+  }
+
+  Job down = job_for({shape.down_type, shape.width, shape.hidden}, shape.down_offset(), call.out,
+                     call.out_stride, call.finish);
+  FloatInputs hidden(View::Dense(room.hidden, call.tokens, 1, shape.hidden),
+                     QuantizedRows(room.quantized_hidden), 1, call.routing);
+  down.inputs = hidden.For(queue, down);
+  Launch(queue, down);
+}
+
+}  // namespace
+
+void Embed(Queue& queue, const Matrix& table, DeviceSpan<const int32_t> tokens, float scale,
+           View out) {
+  const int row_bytes = FileRowBytes(table.type, table.cols);
+  LaunchEmbed(queue, {table, row_bytes, tokens.data, scale, out});
+}
+
+void Quantize(Queue& queue, View x, ActivationFormat format, DeviceBytes out) {
+  QuantizeRows(queue, x, format, {}, out.data);
+}
+
+void MatMul(Queue& queue, View x, std::span<const Product> products, DeviceBytes workspace) {
+  if (x.rows == 0) return;
+  Arena arena(workspace.data);
+  FloatInputs inputs(x, QuantizedRows(arena, static_cast<size_t>(x.rows) * x.heads, x.cols), 1);
+  // Neighbours that one kernel can multiply share a launch.
+  for (size_t next = 0; next < products.size();) {
+    const DType type = products[next].matrix.type;
+    Job job = {};
+    int rows = 0;
+    for (; next < products.size() && job.target_count < kMaxTargets &&
+           ShareKernel(type, products[next].matrix.type);
+         ++next) {
+      const auto& [matrix, bias, out] = products[next];
+      Target& target = job.targets[job.target_count++];
+      target = TargetFor(matrix, out.data, out.row_stride, out.head_stride);
+      target.bias = bias.empty() ? nullptr : bias.data;
+      rows += matrix.rows * x.heads;
+    }
+    const bool tiles = WantsTiles(queue, x.rows, rows);
+    job.tokens = x.rows;
+    job.heads = x.heads;
+    job.cols = x.cols;
+    job.tiling = DenseTiling(tiles, x.rows, MostTokens(type, x.cols, tiles));
+    job.inputs = inputs.For(queue, job);
+    Launch(queue, job);
+  }
+}
+
+void Ffn(Queue& queue, View x, const FfnShape& shape, const std::byte* slot, View out,
+         DeviceBytes workspace) {
+  if (x.rows == 0) return;
+  Arena arena(workspace.data);
+  const FfnWorkspace room(arena, shape, x.rows, 1, 1);
+  const bool tiles = WantsTiles(queue, x.rows, std::min(shape.width, shape.hidden));
+  const Tiling tiling = DenseTiling(tiles, x.rows, MostTokens(shape, tiles));
+  FloatInputs inputs(x, room.input, 1);
+  RunFfn(queue, {shape, slot, x.rows, {}, tiling, out.data, out.row_stride, Finish::kFloat}, room,
+         [&](const Job& job) { return inputs.For(queue, job); });
+}
+
+void Experts(Queue& queue, const ExpertBatch& batch, DeviceBytes workspace) {
+  const FfnShape& shape = batch.shape;
+  const int routes = batch.rows * batch.top_k;
+  const int experts = batch.slots.size;
+  if (routes == 0 || experts == 0) return;
+  Arena arena(workspace.data);
+  const FfnWorkspace room(arena, shape, batch.rows, experts, batch.top_k);
+
+  Routing routing = {batch.slots.data, batch.routes.data, nullptr, nullptr};
+  Tiling tiling = {false, 1, routes};
+  // Grouping costs a launch, and gains nothing while routes seldom meet.
+  if (batch.rows > 1 && 8 * routes > experts) {
+    tiling.tensor_tiles = routes > kFewRoutes * experts;
+    const int most = MostTokens(shape, tiling.tensor_tiles);
+    tiling.block_tokens = tiling.tensor_tiles ? most : std::min(most, kFewRoutes);
+    // An expert's first route starts a run, and then every block_tokens more do.
+    const int used = std::min(routes, experts);
+    tiling.runs = used + (routes - used) / tiling.block_tokens;
+    GroupRoutes(queue, batch, tiling, room);
+    routing.order = room.order;
+    routing.runs = room.runs;
+  }
+
+  const ActivationFormat format = shape.input_format();
+  // A View's floats are not const, but these are only read.
+  auto* floats = const_cast<float*>(reinterpret_cast<const float*>(batch.input.data));
+  FloatInputs inputs(View::Dense(floats, batch.rows, 1, shape.width), room.input, batch.top_k);
+  RunFfn(queue,
+         {shape, nullptr, routes, routing, tiling, batch.out.data, shape.width, Finish::kBf16},
+         room, [&](const Job& job) {
+           if (format == ActivationFormat::kF32) return inputs.For(queue, job);
+           return PackedInputs(batch.input.data, format, 1, shape.width, batch.top_k);
+         });
+}
+
+}  // namespace shoal::cuda

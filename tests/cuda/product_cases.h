@@ -1,0 +1,90 @@
+#ifndef SHOAL_TESTS_CUDA_PRODUCT_CASES_H_
+#define SHOAL_TESTS_CUDA_PRODUCT_CASES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/device.h"
+#include "tests/kernels/random_rows.h"
+
+// Products on seeded weights, run through the Device interface alone.
+namespace shoal {
+
+using Results = absl::StatusOr<std::vector<float>>;
+
+std::unique_ptr<Device> OpenCard();
+
+// Memory that is freed together.
+class DeviceArrays {
+ public:
+  explicit DeviceArrays(Device& device) : device_(device) {}
+  ~DeviceArrays();
+
+  DeviceBytes Take(size_t bytes);
+
+  template <typename T>
+  DeviceSpan<T> Send(const std::vector<T>& values) {
+    return SendBytes(std::as_bytes(std::span(values))).template as<T>();
+  }
+
+  template <typename T>
+  absl::StatusOr<std::vector<T>> Fetch(DeviceSpan<T> from) {
+    std::vector<T> values(from.size);
+    device_.Download(from.template as<const std::byte>(),
+                     reinterpret_cast<std::byte*>(values.data()));
+    if (absl::Status status = Wait(); !status.ok()) return status;
+    return values;
+  }
+
+ private:
+  DeviceBytes SendBytes(std::span<const std::byte> bytes);
+  absl::Status Wait();
+
+  Device& device_;
+  std::vector<Allocation> allocations_;
+  std::vector<std::vector<std::byte>> sent_;
+};
+
+// A matrix of each type times one input. A result's row is [head][type][rows].
+struct MatMulCase {
+  std::vector<std::byte> Weights(DType type, int head = 0) const {
+    return RandomRows(type, rows, cols, 1 + head);
+  }
+  // `x` is [tokens][heads][skipped + cols]. The last size of batch repeats.
+  Results Run(Device& device, const std::vector<float>& x,
+              const std::vector<int>& batches = {1000}) const;
+
+  std::vector<DType> types;
+  int rows;
+  int cols;
+  int heads = 1;
+  bool has_bias = false;
+  int skipped = 0;
+};
+
+Results RunEmbed(Device& device, DType type, int cols);
+
+// In place, with the weights of that expert.
+Results RunFfn(Device& device, const FfnShape& shape, const std::vector<float>& x, int expert = 0);
+
+struct ExpertsCase {
+  static constexpr int kTopK = 3;
+  // Experts from this one on are another device's.
+  static constexpr int kHeld = 4;
+  static constexpr float kUntouched = 7;
+
+  // Every row goes to expert 0; some routes go to other devices, and some nowhere.
+  std::vector<int32_t> Routes(int rows) const;
+  Results Run(Device& device, const std::vector<float>& x) const;
+
+  FfnShape shape;
+  int experts;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_TESTS_CUDA_PRODUCT_CASES_H_

@@ -1,0 +1,42 @@
+#ifndef SHOAL_TESTS_EMULATOR_INCLUDE_KERNELS_CUDA_PRODUCT_INSTRUCTIONS_H_
+#define SHOAL_TESTS_EMULATOR_INCLUDE_KERNELS_CUDA_PRODUCT_INSTRUCTIONS_H_
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "tests/emulator/thread.h"
+
+namespace shoal::cuda {
+
+inline std::vector<std::pair<uint32_t*, uint32_t>>& PendingWords() {
+  static auto* const by_thread = new std::vector<std::pair<uint32_t*, uint32_t>>[1024];
+  return by_thread[threadIdx.x];
+}
+
+// The destination is poisoned until the wait.
+inline void CopyWordAsync(uint32_t* to, const uint32_t* from) {
+  PendingWords().emplace_back(to, *from);
+  *to = ~0U;
+}
+
+inline void WaitForWords() {
+  for (const auto& [to, word] : PendingWords()) *to = word;
+  PendingWords().clear();
+}
+
+template <int kHalf>
+int Dot2(int shorts, int bytes, int sum) {
+  return sum + static_cast<int16_t>(shorts) * static_cast<int8_t>(bytes >> 16 * kHalf) +
+         (shorts >> 16) * static_cast<int8_t>(bytes >> (16 * kHalf + 8));
+}
+
+// It is not counted as a barrier, since no result depends on it.
+inline void KeepLoadsTogether() { emulator::Ballot(~0U, false); }
+
+// Stricter than a card, which ignores a bad address.
+inline void PrefetchToL2(const void* from) { (void)*static_cast<const volatile uint8_t*>(from); }
+
+}  // namespace shoal::cuda
+
+#endif  // SHOAL_TESTS_EMULATOR_INCLUDE_KERNELS_CUDA_PRODUCT_INSTRUCTIONS_H_
