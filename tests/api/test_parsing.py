@@ -23,7 +23,8 @@ TIME = ("time", "{}")
 SCRIPTS: dict[str, list[Piece]] = {
     "halt": [b"okHA", b"LT", b"!x"],
     "bytes": [b"caf\xc3", b"\xa9 \xf0\x9f", b"\x90\x9f \xff", b".\xe2\x82"],
-    "think": [b"<think>", b"\nFirst", b" this.\n", b"</think>", b"\n\nThen", b" that."],
+    # A whole tag would be a literal token, and a prompt that ended in it would start this script.
+    "think": [b"<thi", b"nk>\nFirst", b" this.\n</think", b">\n\nThen", b" that."],
     "thinking": [b"Already", b" inside.\n</th", b"ink>\n\nOut."],
     "hermes": [
         b"<think>\nHm.\n</think>\n\nLet me look.\n",
