@@ -3,6 +3,7 @@ add_library(shoal_cli OBJECT
   conversation.cc
   coordinator.cc
   devices.cc
+  doctor.cc
   flags.cc
   generate.cc
   hosting.cc

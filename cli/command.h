@@ -73,6 +73,7 @@ class Command {
 
 std::unique_ptr<Command> MakeBenchCommand();
 std::unique_ptr<Command> MakeCoordinatorCommand();
+std::unique_ptr<Command> MakeDoctorCommand();
 std::unique_ptr<Command> MakeGenerateCommand();
 std::unique_ptr<Command> MakePlanCommand();
 std::unique_ptr<Command> MakeRebalanceCommand();

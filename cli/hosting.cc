@@ -15,8 +15,6 @@
 namespace shoal {
 namespace {
 
-constexpr char kNamePrefix[] = "cpu";
-
 absl::Status PrepareStateDir(const std::string& path) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
@@ -44,7 +42,9 @@ void HostingFlags::Declare(Flags& flags, bool with_local_workers) {
   flags.Add("--chat-template", "FILE", chat_template_file,
             "A Jinja template to use instead of the model's");
   flags.Add("--min-workers", min_workers, 1, "Plan once this many workers have joined");
+  has_local_workers = with_local_workers;
   if (with_local_workers) {
+    plan.DeclareDevices(flags);
     flags.Add("--kernels", "NAME", kernels, "The local workers' kernel set (default: the fastest)");
   }
   flags.Add("--log-level", log_level);
@@ -56,12 +56,14 @@ absl::StatusOr<ServedModel> HostingFlags::OpenModel() const {
   if (!state_dir.empty())
     SHOAL_RETURN_IF_ERROR(WithContext(PrepareStateDir(state_dir), "--state-dir"));
   // Once here, rather than by every local worker.
+  if (has_local_workers) SHOAL_RETURN_IF_ERROR(plan.ChooseLocalWorkers().status());
   SHOAL_RETURN_IF_ERROR(
       OpenDevice({.threads = plan.threads.value_or(1), .kernels = kernels}).status());
   ServingOptions options{.quantize_q8_0 = plan.quantize_q8_0,
                          .chat_template_file = chat_template_file,
                          .plan = plan.request(),
-                         .grpc_links_only = plan.grpc_links_only,
+                         .grpc_links_only = plan.grpc_links_only(),
+                         .without_nccl = plan.without_nccl(),
                          .min_workers = min_workers,
                          .state_dir = state_dir.empty() ? DefaultStateDir() : state_dir};
   SHOAL_ASSIGN_OR_RETURN(options.model_path, FetchModel(model));
@@ -71,10 +73,8 @@ absl::StatusOr<ServedModel> HostingFlags::OpenModel() const {
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(ServedModel model,
                                                                   const HostingFlags& flags,
                                                                   const absl::Notification& stop) {
-  const std::optional<Split> split = model.options.plan.split;
-  const int count = split ? split->workers() : LocalDevices().size();
-  for (int i = 0; i < count; ++i)
-    model.options.local_workers.push_back(absl::StrCat(kNamePrefix, i));
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<LocalWorker> chosen, flags.plan.ChooseLocalWorkers());
+  for (const LocalWorker& worker : chosen) model.options.local_workers.push_back(worker.name);
   auto cluster = std::make_unique<LocalCluster>();
   SHOAL_ASSIGN_OR_RETURN(cluster->server_, Server::Start(std::move(model), flags.grpc, flags.http,
                                                          Logger("coordinator", flags.log_level)));
@@ -85,10 +85,8 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(ServedModel mo
   if (flags.grpc.is_wildcard()) {
     worker_flags.insert(worker_flags.end(), {"--advertise", flags.grpc.host});
   }
-  SHOAL_ASSIGN_OR_RETURN(LocalWorkers workers, LocalWorkers::Start({.name_prefix = kNamePrefix,
-                                                                    .count = count,
-                                                                    .threads = flags.plan.threads,
-                                                                    .flags = worker_flags}));
+  SHOAL_ASSIGN_OR_RETURN(LocalWorkers workers,
+                         LocalWorkers::Start({.workers = chosen, .flags = worker_flags}));
   cluster->workers_.emplace(std::move(workers));
   SHOAL_RETURN_IF_ERROR(cluster->AwaitReadiness(stop));
   return cluster;

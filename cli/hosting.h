@@ -17,9 +17,11 @@ namespace shoal {
 struct HostingFlags {
   void Declare(Flags& flags, bool with_local_workers);
 
-  // Checks the ports and the state directory, then downloads the model if need be and opens it.
+  // Checks the ports, the state directory and the devices, then downloads the model if need be and
+  // opens it.
   absl::StatusOr<ServedModel> OpenModel() const;
 
+  bool has_local_workers = false;
   std::string model;
   Address grpc = DefaultServer();
   Address http = {"127.0.0.1", 7480};

@@ -1,11 +1,8 @@
 #include "cli/local_workers.h"
 
-#include <algorithm>
 #include <csignal>
 #include <filesystem>
 
-#include "cli/devices.h"
-#include "common/host.h"
 #include "common/status_macros.h"
 
 namespace shoal {
@@ -14,18 +11,13 @@ absl::StatusOr<LocalWorkers> LocalWorkers::Start(const Options& options) {
   std::error_code error;
   const std::string self = std::filesystem::read_symlink("/proc/self/exe", error);
   if (error) return absl::InternalError("cannot find this program: " + error.message());
-  const std::vector<std::string> devices = LocalDevices();
-  const int count = options.count.value_or(devices.size());
-  const int threads = options.threads.value_or(std::max(1, UsableCpus() / count));
 
   LocalWorkers workers;
-  for (int i = 0; i < count; ++i) {
-    workers.names_.push_back(absl::StrCat(options.name_prefix, i));
+  for (const LocalWorker& worker : options.workers) {
+    workers.names_.push_back(options.name_prefix + worker.name);
     std::vector<std::string> command = {
-        self,        "worker",
-        "--name",    workers.names_.back(),
-        "--device",  count < devices.size() ? "cpu" : devices[i * devices.size() / count],
-        "--threads", absl::StrCat(threads)};
+        self,       "worker",      "--name",    workers.names_.back(),
+        "--device", worker.device, "--threads", absl::StrCat(worker.threads)};
     if (options.memory_bytes)
       command.insert(command.end(), {"--memory", absl::StrCat(*options.memory_bytes)});
     command.insert(command.end(), options.flags.begin(), options.flags.end());

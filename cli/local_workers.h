@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cli/devices.h"
 #include "common/child_process.h"
 
 namespace shoal {
@@ -15,9 +16,8 @@ namespace shoal {
 class LocalWorkers {
  public:
   struct Options {
-    std::string name_prefix;               // A worker's name is this and its number.
-    std::optional<int> count;              // By default, one for each device.
-    std::optional<int> threads;            // Each. By default the CPUs are shared out.
+    std::vector<LocalWorker> workers;
+    std::string name_prefix;
     std::optional<uint64_t> memory_bytes;  // Each. By default the free memory is shared out.
     std::vector<std::string> flags;        // For every `shoal worker`.
   };

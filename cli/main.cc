@@ -39,6 +39,7 @@ int Main(int argc, char** argv) {
   add("status", MakeStatusCommand(), "Show who holds what in a running cluster");
   add("rebalance", MakeRebalanceCommand(), "Move a running cluster's experts to suit their use");
   add("bench", MakeBenchCommand(), "Measure a running cluster's prefill and decode");
+  add("doctor", MakeDoctorCommand(), "Test each of this host's devices, and say what is wrong");
   add("tokenize", MakeTokenizeCommand(), "Print the token ids of standard input");
 
   if (argc > 1 && argv[1][0] != '-' &&

@@ -1,5 +1,6 @@
 #include "coordinator/planner/plan.h"
 
+#include <algorithm>
 #include <cmath>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -207,6 +208,7 @@ class PlanCommand final : public Command {
         "--network", "RATE[@LATENCY]", "",
         [this](const std::string& text) { return ParseNetwork(text, rig_.between_hosts); },
         "Between hosts, such as 1Gbit/s or 10Gbit/s@0.2ms (default: 1.2GB/s@0.15ms, one way)");
+    plan_.DeclareDevices(flags);
     plan_.Declare(flags);
     flags.Switch("--json", json_, "Print one JSON object");
   }
@@ -218,15 +220,15 @@ class PlanCommand final : public Command {
                            LoadSpec(checkpoint, {.quantize_q8_0 = plan_.quantize_q8_0}));
     const PlanRequest request = plan_.request();
     SHOAL_RETURN_IF_ERROR(CheckPlanRequest(spec, request));
-    if (plan_.grpc_links_only) {
-      rig_.within_a_host = kGrpcWithinAHost;
-      rig_.nccl_between_gpus = false;
-    }
+    if (plan_.grpc_links_only()) rig_.within_a_host = kGrpcWithinAHost;
+    rig_.nccl_between_gpus = !plan_.without_nccl();
     const bool described = !gpus_.empty() || !cpus_.empty();
+    if (described && plan_.devices)
+      return absl::InvalidArgumentError("give --device, or --gpu and --cpu, not both");
     if (described) {
       AddDescribedDevices();
     } else {
-      SHOAL_RETURN_IF_ERROR(AddLocalDevices(spec, request.split));
+      SHOAL_RETURN_IF_ERROR(AddLocalDevices(spec));
     }
 
     PlanAttempt attempt = AttemptPlan(spec, rig_, request);
@@ -258,22 +260,25 @@ class PlanCommand final : public Command {
     }
   }
 
-  // The workers that LocalWorkers would start. They are alike, so one is measured for all.
-  absl::Status AddLocalDevices(const ModelSpec& spec, const std::optional<Split>& split) {
-    const std::vector<std::string> devices = LocalDevices();
-    const int count = split ? split->workers() : devices.size();
-    const uint64_t memory = PlannableMemory() / count;
+  // The workers that `serve` would start. Those on CPUs are alike, so one is measured for all.
+  absl::Status AddLocalDevices(const ModelSpec& spec) {
+    SHOAL_ASSIGN_OR_RETURN(const std::vector<LocalWorker> workers, plan_.ChooseLocalWorkers());
+    const uint64_t cpu_memory =
+        PlannableMemory() /
+        std::max<size_t>(1, std::ranges::count(workers, false, &LocalWorker::is_gpu));
     rig_.cpus[0] = UsableCpus();
-    const int threads = plan_.threads.value_or(std::max(1, rig_.cpus[0] / count));
-    const auto device_of = [&](int i) {
-      return count < devices.size() ? "cpu" : devices[i * devices.size() / count];
-    };
-    SHOAL_ASSIGN_OR_RETURN(const std::string name, EnterDevice(device_of(0)));
-    SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
-                           OpenDevice({.device = name, .threads = threads}));
-    SHOAL_ASSIGN_OR_RETURN(const DeviceSpeed speed, MeasureSpeed(*device, ProbeFor(spec)));
-    for (int i = 0; i < count; ++i) {
-      rig_.devices.push_back({absl::StrCat("cpu", i), device_of(i), 0, memory, threads, speed});
+    for (const LocalWorker& worker : workers) {
+      RigDevice planned{worker.name, worker.device, 0, cpu_memory, worker.threads};
+      if (!rig_.devices.empty() && !rig_.devices.back().is_gpu()) {
+        planned.speed = rig_.devices.back().speed;
+      } else {
+        SHOAL_ASSIGN_OR_RETURN(const std::string name, EnterDevice(worker.device));
+        SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
+                               OpenDevice({.device = name, .threads = worker.threads}));
+        planned.memory_bytes = device->info().memory_bytes.value_or(cpu_memory);
+        SHOAL_ASSIGN_OR_RETURN(planned.speed, MeasureSpeed(*device, ProbeFor(spec)));
+      }
+      rig_.devices.push_back(std::move(planned));
     }
     return absl::OkStatus();
   }

@@ -1,5 +1,10 @@
 #include "cli/plan_flags.h"
 
+#include <algorithm>
+
+#include "common/status_macros.h"
+#include "worker/link/nccl/library.h"
+
 namespace shoal {
 
 void PlanFlags::Declare(Flags& flags) {
@@ -16,13 +21,33 @@ void PlanFlags::Declare(Flags& flags) {
                "Plan for one request's time, or for a full cluster's tokens a second");
   flags.Switch("--allow-disk", request_.allow_disk,
                "If the model does not fit, read experts from disk through a cache");
-  flags.Choice("--link", grpc_links_only, {{"auto", false}, {"grpc", true}},
-               "auto uses shared memory within a host");
+  flags.Choice("--link", links_,
+               {{"auto", Links::kAuto}, {"no-nccl", Links::kNoNccl}, {"grpc", Links::kGrpc}},
+               "auto uses NCCL between GPUs, and otherwise shared memory within a host");
   flags.Add("--stages", stages_, 1, "Pipeline stages (default: the planner chooses)");
   flags.Add("--expert-shards", expert_shards_, 1, "Workers that share each stage's experts");
   flags.Add("--step-tokens", request_.step_rows, 1,
             "The most tokens in a micro-batch (default: 512, or fewer to fit)");
-  flags.Add("--threads", threads, 1, "For each local worker (default: the CPUs, shared out)");
+  flags.Add("--threads", threads, 1, "For each local CPU worker (default: the CPUs, shared out)");
+}
+
+void PlanFlags::DeclareDevices(Flags& flags) {
+  flags.Add("--device", "all|LIST", devices,
+            "This host's devices to use, such as cpu or cuda:0,cuda:1 (default: all)");
+}
+
+absl::StatusOr<std::vector<LocalWorker>> PlanFlags::ChooseLocalWorkers() const {
+  WorkerRequest wanted{.devices = devices.value_or("all"), .threads = threads};
+  if (const std::optional<Split> split = request().split) wanted.count = split->workers();
+  SHOAL_ASSIGN_OR_RETURN(std::vector<LocalWorker> workers, ChooseWorkers(wanted));
+  if (!without_nccl() && std::ranges::count_if(workers, &LocalWorker::is_gpu) > 1) {
+    if (const absl::Status nccl = NcclVersion().status(); !nccl.ok()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("cannot link the GPUs: ", nccl.message(),
+                       ". --link no-nccl goes through the host's memory instead"));
+    }
+  }
+  return workers;
 }
 
 PlanRequest PlanFlags::request() const {

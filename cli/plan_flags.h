@@ -2,8 +2,11 @@
 #define SHOAL_CLI_PLAN_FLAGS_H_
 
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "cli/command.h"
+#include "cli/devices.h"
 #include "coordinator/planner/plan.h"
 
 namespace shoal {
@@ -11,13 +14,23 @@ namespace shoal {
 // The flags that affect a plan, which `plan`, `run`, `serve` and `coordinator` share.
 struct PlanFlags {
   void Declare(Flags& flags);
+  // For the commands that use this host's devices.
+  void DeclareDevices(Flags& flags);
+
   PlanRequest request() const;
+  // Fails if a device, or the link between two, cannot work.
+  absl::StatusOr<std::vector<LocalWorker>> ChooseLocalWorkers() const;
+  bool grpc_links_only() const { return links_ == Links::kGrpc; }
+  bool without_nccl() const { return links_ != Links::kAuto; }
 
   bool quantize_q8_0 = false;
-  bool grpc_links_only = false;
+  std::optional<std::string> devices;
   std::optional<int> threads;
 
  private:
+  enum class Links { kAuto, kNoNccl, kGrpc };
+
+  Links links_ = Links::kAuto;
   PlanRequest request_;
   std::optional<int> stages_;
   std::optional<int> expert_shards_;

@@ -32,7 +32,7 @@ class WorkerCommand final : public Command {
     flags.Add("--advertise", "HOST[:PORT]", advertise_,
               "Where other workers reach this one (default: its address toward the coordinator)");
     flags.Add("--device", "all|cpu|cpu:NODE|cuda:N", device_,
-              "all supervises a worker for each device");
+              "all, or a list with commas, supervises a worker for each device");
     flags.Add("--name", "TEXT", name_,
               "Unique in the cluster (default: the host's name and the pid)");
     flags.Custom("--memory", "SIZE", "", memory,
@@ -59,36 +59,42 @@ class WorkerCommand final : public Command {
       if (model_.stream) return absl::InvalidArgumentError("give --model or --stream, not both");
       SHOAL_ASSIGN_OR_RETURN(model_.path, FetchModel(model_.path));
     }
-    if (device_ != "all") return Work(device_);
-    const std::vector<std::string> devices = LocalDevices();
-    return devices.size() == 1 ? Work(devices[0]) : Supervise();
+    if (device_ != "all" && device_.find(',') == std::string::npos) return Work(device_);
+    SHOAL_ASSIGN_OR_RETURN(const auto workers,
+                           ChooseWorkers({.devices = device_, .threads = threads_}));
+    return workers.size() == 1 ? Work(workers[0].device) : Supervise(workers);
   }
 
  private:
   absl::Status Work(const std::string& device) {
     SHOAL_ASSIGN_OR_RETURN(const std::string opened, EnterDevice(device));
+    const bool gpu = GpuOrdinal(opened).has_value();
+    // Before any thread starts, since it sets the environment.
+    if (gpu)
+      SHOAL_RETURN_IF_ERROR(WithContext(CheckGpu(*GpuOrdinal(opened)), "cannot use " + device));
     const absl::StatusOr<Address> with_port = ParseAddress(advertise_);
-    const WorkerOptions options{.coordinator = join_,
-                                .name = name_,
-                                .advertise = with_port.value_or(Address{advertise_}),
-                                .device = {opened, threads_.value_or(UsableCpus()), kernels_},
-                                .device_label = device,
-                                .memory_bytes = memory_,
-                                .model = model_,
-                                .join_timeout = absl::Seconds(join_seconds_)};
+    const WorkerOptions options{
+        .coordinator = join_,
+        .name = name_,
+        .advertise = with_port.value_or(Address{advertise_}),
+        .device = {opened, gpu ? 1 : threads_.value_or(UsableCpus()), kernels_},
+        .device_label = device,
+        .memory_bytes = memory_,
+        .model = model_,
+        .join_timeout = absl::Seconds(join_seconds_)};
     const StopSignal stop;
     return WithContext(RunWorker(options, Logger(name_, log_level_), stop.received()),
                        "worker " + name_);
   }
 
-  absl::Status Supervise() {
+  absl::Status Supervise(const std::vector<LocalWorker>& chosen) {
     if (ParseAddress(advertise_).ok()) {
       return absl::InvalidArgumentError(
           "several workers cannot share --advertise's port; give a host alone");
     }
     LocalWorkers::Options options{
-        .name_prefix = name_ + "-cpu",
-        .threads = threads_,
+        .workers = chosen,
+        .name_prefix = name_ + "-",
         .memory_bytes = memory_,
         .flags = {"--join", join_.ToString(), "--join-timeout", absl::StrCat(join_seconds_),
                   "--log-level", LogLevelName(log_level_)}};

@@ -18,6 +18,30 @@ constexpr size_t kLeastBytes = 1 << 20;
 constexpr size_t kMostBytes = 256 << 20;
 // Stays in a core's cache, and is still long beside the cost of sharing it out.
 constexpr size_t kCachedBytesPerThread = 512 << 10;
+constexpr size_t kMostCardBytes = 512 << 20;
+
+// How much work keeps a device busy for far longer than it takes to start.
+struct Sizes {
+  size_t weights;
+  size_t one_row_weights;
+  size_t many_rows_weights;
+  int many_rows;
+  int attention_rows;
+};
+
+Sizes SizesFor(const DeviceInfo& info, const SpeedProbe& probe) {
+  if (!info.card) {
+    const size_t weights = std::clamp<uint64_t>(probe.working_set_bytes, kLeastBytes, kMostBytes);
+    const size_t cached = std::min(weights, kCachedBytesPerThread * info.threads);
+    return {weights, cached, cached, kManyRows, 4 * info.threads};
+  }
+  // A card's cache grows with its width. A product that fits there is over too soon to time.
+  const size_t least = PackedMatrixBytes(DType::kF32, kRowGroup, kCols);
+  const size_t weights = std::max(
+      least, std::min({16 * info.cache_bytes, kMostCardBytes, info.memory_bytes.value_or(0) / 4}));
+  const int width = static_cast<int>(info.cache_bytes >> 14);
+  return {weights, weights, std::max(least, weights / 8), std::clamp(width, kManyRows, 256), width};
+}
 
 // Every format reads these bytes as small, ordinary numbers.
 absl::StatusOr<Allocation> Filled(Device& device, size_t bytes) {
@@ -40,14 +64,19 @@ absl::StatusOr<double> RateOf(Device& device, absl::FunctionRef<void()> call, si
   constexpr std::chrono::microseconds kBurst(700);
   constexpr std::chrono::milliseconds kEnough(200);
   std::vector<double> rates;
-  for (const auto begin = Clock::now(); rates.size() < bursts && Clock::now() - begin < kEnough;) {
+  int calls = 1;
+  for (const auto begin = Clock::now();
+       rates.empty() || (rates.size() < bursts && Clock::now() - begin < kEnough);) {
     const auto start = Clock::now();
-    int calls = 0;
-    for (; calls == 0 || Clock::now() - start < kBurst; ++calls) {
-      call();
-      SHOAL_RETURN_IF_ERROR(device.Wait(device.Record(), kTimeout));
+    // One wait for them all: a card idles while it is waited for.
+    for (int i = 0; i < calls; ++i) call();
+    SHOAL_RETURN_IF_ERROR(device.Wait(device.Record(), kTimeout));
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
+    if (elapsed < kBurst) {
+      calls *= 2;
+    } else {
+      rates.push_back(calls / elapsed.count());
     }
-    rates.push_back(calls / std::chrono::duration<double>(Clock::now() - start).count());
   }
   std::sort(rates.begin(), rates.end());
   return rates[rates.size() / 2];
@@ -83,11 +112,11 @@ absl::StatusOr<double> Bandwidth(Device& device, DeviceBytes weights) {
   return rate * InfoOf(kLeastArithmetic).block_bytes;
 }
 
-absl::StatusOr<double> AttentionRate(Device& device) {
+absl::StatusOr<double> AttentionRate(Device& device, int wanted_rows) {
   constexpr KvShape kShape{KvType::kF16, 4, 128, 128};
   constexpr int kHeads = 32;
   constexpr int kPositions = 512;
-  const int rows = std::min(4 * device.info().threads, kPositions / 4);
+  const int rows = std::clamp(wanted_rows, 1, kPositions / 4);
   // Every position lies in page 0.
   struct {
     SequenceSpan sequence;
@@ -116,9 +145,8 @@ absl::StatusOr<double> AttentionRate(Device& device) {
 }  // namespace
 
 absl::StatusOr<DeviceSpeed> MeasureSpeed(Device& device, const SpeedProbe& probe) {
-  SHOAL_ASSIGN_OR_RETURN(
-      const Allocation weights,
-      Filled(device, std::clamp<uint64_t>(probe.working_set_bytes, kLeastBytes, kMostBytes)));
+  const Sizes sizes = SizesFor(device.info(), probe);
+  SHOAL_ASSIGN_OR_RETURN(const Allocation weights, Filled(device, sizes.weights));
   DeviceSpeed speed;
   SHOAL_ASSIGN_OR_RETURN(speed.bytes_per_second, Bandwidth(device, weights.bytes()));
   if (const DeviceInfo& info = device.info(); info.kind == "cpu") {
@@ -131,14 +159,16 @@ absl::StatusOr<DeviceSpeed> MeasureSpeed(Device& device, const SpeedProbe& probe
     }
   }
 
-  const DeviceBytes cached = weights.bytes().first(
-      std::min(weights.size(), kCachedBytesPerThread * device.info().threads));
   for (const DType type : probe.types) {
     DeviceSpeed::Arithmetic& arithmetic = speed.products[type];
-    SHOAL_ASSIGN_OR_RETURN(arithmetic.one_row, ProductRate(device, type, cached, 1));
-    SHOAL_ASSIGN_OR_RETURN(arithmetic.many_rows, ProductRate(device, type, cached, kManyRows));
+    SHOAL_ASSIGN_OR_RETURN(
+        arithmetic.one_row,
+        ProductRate(device, type, weights.bytes().first(sizes.one_row_weights), 1));
+    SHOAL_ASSIGN_OR_RETURN(
+        arithmetic.many_rows,
+        ProductRate(device, type, weights.bytes().first(sizes.many_rows_weights), sizes.many_rows));
   }
-  SHOAL_ASSIGN_OR_RETURN(speed.attention, AttentionRate(device));
+  SHOAL_ASSIGN_OR_RETURN(speed.attention, AttentionRate(device, sizes.attention_rows));
   return speed;
 }
 

@@ -13,7 +13,8 @@ namespace shoal {
 struct SpeedProbe {
   std::vector<DType> types;
   // The weights that will be read over and over. A small model runs from the CPU's caches, and is
-  // also measured sooner. The probe allocates no more than this, or 256 MiB.
+  // also measured sooner. The probe allocates no more than this, or 256 MiB. A GPU ignores it, and
+  // uses up to 512 MiB.
   uint64_t working_set_bytes = 0;
 };
 

@@ -33,7 +33,8 @@ def inputs_by_source() -> dict[Path, list[str]]:
     inputs = {}
     for record in output_of("ninja", "-C", str(BUILD), "-t", "deps").split("\n\n"):
         names = [line.strip() for line in record.splitlines() if line.startswith(" ")]
-        if names:
+        # The other records are nvcc's.
+        if names and "CMakeFiles/" in record.partition(":")[0]:
             inputs[(BUILD / names[0]).resolve()] = names
     return inputs
 

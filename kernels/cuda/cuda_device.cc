@@ -21,8 +21,6 @@
 namespace shoal::cuda {
 namespace {
 
-// What plans leave free, for NCCL's buffers and for graphs.
-constexpr uint64_t kReservedBytes = 768 << 20;
 constexpr absl::Duration kOpenTimeout = absl::Minutes(1);
 constexpr absl::Duration kCloseTimeout = absl::Seconds(5);
 
@@ -47,7 +45,7 @@ class CudaDevice final : public Device {
         info_{.kind = absl::StrCat("sm_", card.major, card.minor),
               .kernels = "cuda",
               .uuid = UuidText(card.uuid),
-              .memory_bytes = free_bytes - std::min(kReservedBytes, free_bytes / 4),
+              .memory_bytes = free_bytes,
               .cache_bytes = static_cast<uint64_t>(card.l2CacheSize),
               .card = DeviceInfo::Card{ordinal, queue_.Flush()}} {}
 

@@ -53,7 +53,7 @@ TEST(CommandLine, EachMistakeGivesOneClearError) {
   ExpectOneError({"run", model.path(), "--kernels", "mmx", "--stages", "2", "--prompt", "a"},
                  "mmx");
   ExpectOneError({"run", model.path()}, "the prompt is empty");
-  ExpectOneError({"worker", "--device", "cuda:0"}, "CUDA");
+  ExpectOneError({"worker", "--device", "cuda:99"}, "cannot use cuda:99");
   ExpectOneError({"worker", "--memory", "lots"}, "'lots' is not a size");
   ExpectOneError({"status", "--server", "nowhere"}, "write HOST:PORT");
   ExpectOneError({"status", "--server", FreeAddress()}, "cannot reach a cluster at 127.0.0.2:");

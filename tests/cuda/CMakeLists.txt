@@ -17,5 +17,24 @@ function(shoal_add_cuda_test name)
   add_dependencies(gpu_tests ${name}_on_gpu)
 endfunction()
 
+shoal_add_cuda_test(cuda_device_test SOURCES device_test.cc EMULATOR_SOURCES device_faults_test.cc)
+
+# The 7.5 path must compile, and no kernel may spill on 8.6 or 9.0. What shoal has is not built again.
+include(${PROJECT_SOURCE_DIR}/kernels/cuda/sources.cmake)
+set(others 75 86 90)
+list(REMOVE_ITEM others ${SHOAL_CUDA_BUILT_TARGETS})
+get_target_property(reported shoal_cuda_kernels SOURCES)
+list(FILTER reported INCLUDE REGEX "\\.o$")
+if(others)
+  shoal_compile_cuda(objects FOLDER other_targets SOURCES ${SHOAL_CUDA_KERNELS} TARGETS ${others})
+  add_custom_target(shoal_cuda_other_targets ALL DEPENDS ${objects})
+  list(APPEND reported ${objects})
+endif()
+foreach(target 86 90)
+  add_test(NAME CudaKernels.DoNotSpillOnSm${target}
+    COMMAND ${CMAKE_COMMAND} -DTARGET=${target} "-DOBJECTS=${reported}"
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/check_spills.cmake)
+endforeach()
+
 include(products.cmake OPTIONAL)
 include(rows.cmake OPTIONAL)
