@@ -31,5 +31,5 @@ add_library(shoal_worker STATIC
   stage_role.cc
   survey.cc
   worker.cc)
-target_link_libraries(shoal_worker PUBLIC shoal_compute shoal_proto)
+target_link_libraries(shoal_worker PUBLIC shoal_compute shoal_nccl shoal_proto)
 add_subdirectory(link/nccl)

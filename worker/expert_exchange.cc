@@ -9,12 +9,12 @@
 namespace shoal {
 namespace {
 
-absl::StatusOr<std::span<std::byte>> FetchRows(Holdings& holdings, const std::byte* from,
-                                               const std::vector<int32_t>& rows, size_t row_bytes) {
+DeviceSpan<const std::byte> GatherRows(Holdings& holdings, const std::byte* from,
+                                       const std::vector<int32_t>& rows, size_t row_bytes) {
   Scratch& scratch = holdings.scratch();
   holdings.device().CopyRows(from, scratch.Send(rows, scratch.index), scratch.gathered.data, {},
                              rows.size(), row_bytes);
-  return scratch.Fetch(scratch.gathered.first(rows.size() * row_bytes));
+  return scratch.gathered.first(rows.size() * row_bytes);
 }
 
 }  // namespace
@@ -58,26 +58,39 @@ absl::Status ExpertExchange::CallShard(int shard, const MoeSpec& moe, std::span<
   }
   if (rows_.empty()) return absl::OkStatus();
   ++outstanding_;
-  SHOAL_ASSIGN_OR_RETURN(
-      const std::span<std::byte> input,
-      FetchRows(holdings_, holdings_.scratch().expert_input.data, rows_, ExpertInputRowBytes(moe)));
+  Scratch& scratch = holdings_.scratch();
+  const DeviceSpan<const std::byte> gathered =
+      GatherRows(holdings_, scratch.expert_input.data, rows_, ExpertInputRowBytes(moe));
+  if (shards_.TakesDeviceMemory(shard)) return shards_.CallOnDevice(shard, call_, gathered);
+  SHOAL_ASSIGN_OR_RETURN(const std::span<const std::byte> input, scratch.Fetch(gathered));
   return shards_.Call(shard, call_, input);
 }
 
-absl::Status ExpertExchange::Deliver(int shard, int layer, std::span<const std::byte> outputs) {
-  std::vector<int32_t>& routes = awaited_[shard];
-  if (routes.empty() || layer != call_.layer()) {
+absl::Status ExpertExchange::CheckReply(int shard, int layer, size_t bytes) const {
+  const size_t routes = awaited_[shard].size();
+  if (routes == 0 || layer != call_.layer()) {
     return absl::InvalidArgumentError(absl::StrFormat("an unasked reply for layer %d", layer));
   }
-  const size_t row_bytes = ExpertOutputRowBytes(*holdings_.spec().layers[layer].moe());
-  if (outputs.size() != routes.size() * row_bytes) {
-    return absl::InvalidArgumentError(absl::StrFormat("a reply of %d bytes where %d were due",
-                                                      outputs.size(), routes.size() * row_bytes));
-  }
+  const size_t due = routes * ExpertOutputRowBytes(*holdings_.spec().layers[layer].moe());
+  if (bytes == due) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("a reply of %d bytes where %d were due", bytes, due));
+}
+
+absl::Status ExpertExchange::Deliver(int shard, int layer, std::span<const std::byte> outputs) {
+  SHOAL_RETURN_IF_ERROR(CheckReply(shard, layer, outputs.size()));
   Scratch& scratch = holdings_.scratch();
-  scratch.Send(outputs, scratch.gathered);
-  holdings_.device().CopyRows(scratch.gathered.data, {}, lane_.expert_outputs.as<std::byte>().data,
-                              scratch.Send(routes, scratch.index), routes.size(), row_bytes);
+  return DeliverOnDevice(shard, layer, scratch.Send(outputs, scratch.gathered));
+}
+
+absl::Status ExpertExchange::DeliverOnDevice(int shard, int layer,
+                                             DeviceSpan<const std::byte> outputs) {
+  SHOAL_RETURN_IF_ERROR(CheckReply(shard, layer, outputs.size));
+  std::vector<int32_t>& routes = awaited_[shard];
+  Scratch& scratch = holdings_.scratch();
+  holdings_.device().CopyRows(outputs.data, {}, lane_.expert_outputs.as<std::byte>().data,
+                              scratch.Send(routes, scratch.index), routes.size(),
+                              outputs.size / routes.size());
   routes.clear();
   --outstanding_;
   return absl::OkStatus();
@@ -89,6 +102,22 @@ ExpertShard::ExpertShard(Holdings& holdings) : holdings_(holdings) {
 
 absl::StatusOr<std::span<const std::byte>> ExpertShard::Answer(const cluster::ExpertCall& call,
                                                                std::span<const std::byte> input) {
+  SHOAL_ASSIGN_OR_RETURN(const int rows, CheckCall(call, input.size()));
+  Scratch& scratch = holdings_.scratch();
+  scratch.Send(input, scratch.expert_input);
+  SHOAL_ASSIGN_OR_RETURN(const DeviceSpan<const std::byte> outputs, Run(call, rows));
+  return scratch.Fetch(outputs);
+}
+
+absl::StatusOr<DeviceSpan<const std::byte>> ExpertShard::AnswerOnDevice(
+    const cluster::ExpertCall& call, DeviceSpan<const std::byte> input) {
+  SHOAL_ASSIGN_OR_RETURN(const int rows, CheckCall(call, input.size));
+  holdings_.device().CopyRows(input.data, {}, holdings_.scratch().expert_input.data, {}, rows,
+                              ExpertInputRowBytes(*holdings_.spec().layers[call.layer()].moe()));
+  return Run(call, rows);
+}
+
+absl::StatusOr<int> ExpertShard::CheckCall(const cluster::ExpertCall& call, size_t input_bytes) {
   const auto held = holdings_.slice().experts.find(call.layer());
   if (held == holdings_.slice().experts.end()) {
     return absl::InvalidArgumentError(
@@ -98,9 +127,9 @@ absl::StatusOr<std::span<const std::byte>> ExpertShard::Answer(const cluster::Ex
   const int top_k = moe.routing.top_k;
   const int rows = call.routes_size() / top_k;
   if (rows * top_k != call.routes_size() || rows > holdings_.shape().step_rows ||
-      input.size() != rows * ExpertInputRowBytes(moe)) {
+      input_bytes != rows * ExpertInputRowBytes(moe)) {
     return absl::InvalidArgumentError(absl::StrFormat("a call with %d routes and %d bytes of input",
-                                                      call.routes_size(), input.size()));
+                                                      call.routes_size(), input_bytes));
   }
   const std::span<const int32_t> routes(call.routes().data(), call.routes_size());
   answered_.clear();
@@ -115,14 +144,17 @@ absl::StatusOr<std::span<const std::byte>> ExpertShard::Answer(const cluster::Ex
     }
     answered_.push_back(route);
   }
+  return rows;
+}
 
+absl::StatusOr<DeviceSpan<const std::byte>> ExpertShard::Run(const cluster::ExpertCall& call,
+                                                             int rows) {
   Scratch& scratch = holdings_.scratch();
   const Lane& lane = scratch.lanes[0];
-  scratch.Send(input, scratch.expert_input);
-  scratch.Send(routes, lane.routes);
+  scratch.Send(std::span(call.routes().data(), call.routes_size()), lane.routes);
   SHOAL_RETURN_IF_ERROR(RunHeldExperts(holdings_, call.layer(), rows, lane));
-  return FetchRows(holdings_, lane.expert_outputs.as<std::byte>().data, answered_,
-                   ExpertOutputRowBytes(moe));
+  return GatherRows(holdings_, lane.expert_outputs.as<std::byte>().data, answered_,
+                    ExpertOutputRowBytes(*holdings_.spec().layers[call.layer()].moe()));
 }
 
 }  // namespace shoal

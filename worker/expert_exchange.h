@@ -25,6 +25,13 @@ class RemoteShards {
   // Must not wait for the shard.
   virtual absl::Status Call(int shard, const cluster::ExpertCall& call,
                             std::span<const std::byte> input) = 0;
+
+  // A shard on another GPU is called with rows in device memory, which queued work reads.
+  virtual bool TakesDeviceMemory(int /*shard*/) const { return false; }
+  virtual absl::Status CallOnDevice(int /*shard*/, const cluster::ExpertCall& /*call*/,
+                                    DeviceSpan<const std::byte> /*input*/) {
+    return absl::FailedPreconditionError("this shard takes no device memory");
+  }
 };
 
 // One micro-batch's calls to the shards, a layer at a time.
@@ -36,11 +43,13 @@ class ExpertExchange {
   absl::Status Dispatch(uint64_t step, int layer, int rows);
   // Puts a shard's reply where the stage's own experts would have written it.
   absl::Status Deliver(int shard, int layer, std::span<const std::byte> outputs);
+  absl::Status DeliverOnDevice(int shard, int layer, DeviceSpan<const std::byte> outputs);
 
   bool waiting() const { return outstanding_ > 0; }
 
  private:
   absl::Status CallShard(int shard, const MoeSpec& moe, std::span<const int> owners);
+  absl::Status CheckReply(int shard, int layer, size_t bytes) const;
 
   Holdings& holdings_;
   const Lane& lane_;
@@ -60,8 +69,15 @@ class ExpertShard {
   // The reply is valid until the holdings' scratch is next used.
   absl::StatusOr<std::span<const std::byte>> Answer(const cluster::ExpertCall& call,
                                                     std::span<const std::byte> input);
+  // The same, from and to device memory. It only queues the work.
+  absl::StatusOr<DeviceSpan<const std::byte>> AnswerOnDevice(const cluster::ExpertCall& call,
+                                                             DeviceSpan<const std::byte> input);
 
  private:
+  // Gives the number of rows, and fills `answered_`.
+  absl::StatusOr<int> CheckCall(const cluster::ExpertCall& call, size_t input_bytes);
+  absl::StatusOr<DeviceSpan<const std::byte>> Run(const cluster::ExpertCall& call, int rows);
+
   Holdings& holdings_;
   std::vector<int32_t> answered_;
 };

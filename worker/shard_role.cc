@@ -10,6 +10,7 @@ absl::StatusOr<bool> ShardRole::Poll() {
   bool worked = false;
   for (Peer& stage : stages_) {
     SHOAL_RETURN_IF_ERROR(stage.Flush());
+    if (!stage.link().HasRoom()) continue;  // For the reply.
     SHOAL_ASSIGN_OR_RETURN(const std::optional<Frame> frame, stage.Receive());
     if (!frame) continue;
     SHOAL_RETURN_IF_ERROR(Handle(*frame, stage));
@@ -32,11 +33,20 @@ absl::Status ShardRole::Handle(const Frame& frame, Peer& stage) {
     return absl::OkStatus();
   }
   SHOAL_RETURN_IF_ERROR(stage.Parse(frame, FrameKind::kExpertCall, call_));
-  const absl::StatusOr<std::span<const std::byte>> outputs = shard_.Answer(call_, frame.payload);
-  if (absl::IsInvalidArgument(outputs.status())) return stage.Blame(outputs.status());
-  SHOAL_RETURN_IF_ERROR(outputs.status());
+  absl::Status answered = Answer(frame, stage);
+  return absl::IsInvalidArgument(answered) ? stage.Blame(answered) : answered;
+}
+
+absl::Status ShardRole::Answer(const Frame& call, Peer& stage) {
+  std::span<const std::byte> on_host;
+  DeviceSpan<const std::byte> on_device;
+  if (stage.link().carries_device_memory()) {
+    SHOAL_ASSIGN_OR_RETURN(on_device, shard_.AnswerOnDevice(call_, call.device_payload));
+  } else {
+    SHOAL_ASSIGN_OR_RETURN(on_host, shard_.Answer(call_, call.payload));
+  }
   call_.clear_routes();
-  return stage.Send(FrameKind::kExpertReply, call_, *outputs);
+  return stage.Send(FrameKind::kExpertReply, call_, on_host, on_device);
 }
 
 }  // namespace shoal

@@ -21,6 +21,7 @@ class ShardRole final : public Role {
 
  private:
   absl::Status Handle(const Frame& frame, Peer& stage);
+  absl::Status Answer(const Frame& call, Peer& stage);
 
   ExpertShard shard_;
   const Logger& log_;

@@ -36,6 +36,7 @@ absl::StatusOr<bool> StageRole::Poll() {
     if (pass.waiting() || (i > 0 && (pass.finished() || pass.WouldOvertake(*passes_[i - 1])))) {
       continue;
     }
+    if (!LinksHaveRoomFor(pass)) continue;
     SHOAL_RETURN_IF_ERROR(pass.finished() ? PassOn(pass) : pass.Advance());
     return true;
   }
@@ -58,6 +59,12 @@ absl::Duration StageRole::LongestSleep() const {
   return longest;
 }
 
+bool StageRole::LinksHaveRoomFor(const ForwardPass& pass) const {
+  const auto has_room = [](const Peer& peer) { return peer.link().HasRoom(); };
+  if (!pass.finished()) return std::ranges::all_of(downstream_.shards, has_room);
+  return !downstream_.next_stage || has_room(*downstream_.next_stage);
+}
+
 absl::Status StageRole::CollectReplies() {
   for (int shard = 0; shard < count(); ++shard) {
     Peer& peer = downstream_.shards[shard];
@@ -72,8 +79,11 @@ absl::Status StageRole::CollectReplies() {
       if (pass == running().end()) {
         return peer.Blame(absl::InvalidArgumentError("a reply for a step that is not running"));
       }
+      ExpertExchange& exchange = (*pass)->exchange();
       SHOAL_RETURN_IF_ERROR(
-          peer.Blame((*pass)->exchange().Deliver(shard, reply_.layer(), frame->payload)));
+          peer.Blame(TakesDeviceMemory(shard)
+                         ? exchange.DeliverOnDevice(shard, reply_.layer(), frame->device_payload)
+                         : exchange.Deliver(shard, reply_.layer(), frame->payload)));
     }
   }
   return absl::OkStatus();
@@ -81,19 +91,21 @@ absl::Status StageRole::CollectReplies() {
 
 absl::Status StageRole::BeginNextStep() {
   ForwardPass& pass = *passes_[running_];
-  std::span<const std::byte> activations;
+  Frame hand_off{FrameKind::kHandOff};
   if (previous_stage_) {
     SHOAL_ASSIGN_OR_RETURN(const std::optional<Frame> frame, previous_stage_->Receive());
     if (!frame) return absl::OkStatus();
     SHOAL_RETURN_IF_ERROR(previous_stage_->Parse(*frame, FrameKind::kHandOff, pass.step()));
-    activations = frame->payload;
+    hand_off = *frame;
   } else {
     if (steps_.empty()) return absl::OkStatus();
     pass.step().Swap(&steps_.front());
     steps_.pop_front();
   }
-  SHOAL_RETURN_IF_ERROR(
-      pass.Begin(activations, [&](uint64_t sequence) { return cancelled_.contains(sequence); }));
+  const auto cancelled = [&](uint64_t sequence) { return cancelled_.contains(sequence); };
+  SHOAL_RETURN_IF_ERROR(hand_off.device_payload.empty()
+                            ? pass.Begin(hand_off.payload, cancelled)
+                            : pass.Begin(hand_off.device_payload, cancelled));
   ++running_;
   last_begun_ = pass.step().id();
   absl::erase_if(cancelled_, [&](const auto& entry) { return entry.second <= last_begun_; });
@@ -116,6 +128,10 @@ absl::Status StageRole::Announce(const cluster::Step& step) {
 absl::Status StageRole::PassOn(ForwardPass& pass) {
   std::rotate(passes_.begin(), passes_.begin() + 1, passes_.end());
   --running_;
+  if (downstream_.next_stage && downstream_.next_stage->link().carries_device_memory()) {
+    SHOAL_ASSIGN_OR_RETURN(const DeviceSpan<const std::byte> activations, pass.DeviceActivations());
+    return downstream_.next_stage->Send(FrameKind::kHandOff, pass.step(), {}, activations);
+  }
   if (downstream_.next_stage) {
     SHOAL_ASSIGN_OR_RETURN(const std::span<const std::byte> activations, pass.Activations());
     return downstream_.next_stage->Send(FrameKind::kHandOff, pass.step(), activations);
@@ -133,6 +149,11 @@ std::span<const int> StageRole::OwnersOf(int layer) const {
 absl::Status StageRole::Call(int shard, const cluster::ExpertCall& call,
                              std::span<const std::byte> input) {
   return downstream_.shards[shard].Send(FrameKind::kExpertCall, call, input);
+}
+
+absl::Status StageRole::CallOnDevice(int shard, const cluster::ExpertCall& call,
+                                     DeviceSpan<const std::byte> input) {
+  return downstream_.shards[shard].Send(FrameKind::kExpertCall, call, {}, input);
 }
 
 }  // namespace shoal

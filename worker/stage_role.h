@@ -39,7 +39,13 @@ class StageRole final : public Role, private RemoteShards {
   std::span<const int> OwnersOf(int layer) const override;
   absl::Status Call(int shard, const cluster::ExpertCall& call,
                     std::span<const std::byte> input) override;
+  bool TakesDeviceMemory(int shard) const override {
+    return downstream_.shards[shard].link().carries_device_memory();
+  }
+  absl::Status CallOnDevice(int shard, const cluster::ExpertCall& call,
+                            DeviceSpan<const std::byte> input) override;
 
+  bool LinksHaveRoomFor(const ForwardPass& pass) const;
   absl::Status CollectReplies();
   absl::Status BeginNextStep();
   absl::Status Announce(const cluster::Step& step);

@@ -17,7 +17,8 @@ namespace shoal {
 inline constexpr uint64_t kProbeEpoch = 0;
 
 struct Surveyor {
-  // A link that cannot be measured in a few seconds is left out.
+  // It measures shared memory or gRPC, never NCCL, whose communicators take seconds to make and
+  // memory that only a plan reserves. A link that cannot be measured in a few seconds is left out.
   absl::StatusOr<cluster::SurveyResult> Run(const cluster::Survey& survey) const;
 
   Device& device;

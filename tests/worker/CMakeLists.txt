@@ -1,3 +1,10 @@
 shoal_add_test(worker_test
-  SOURCES forward_pass_test.cc holdings_test.cc link_test.cc sampler_test.cc stage_test.cc
+  SOURCES forward_pass_test.cc holdings_test.cc sampler_test.cc stage_test.cc
   LIBRARIES shoal_allocation_counter shoal_worker shoal_synthetic_model)
+
+add_library(shoal_link_end STATIC link_end.cc)
+target_link_libraries(shoal_link_end PUBLIC shoal_worker)
+add_executable(link_echo link_echo.cc)
+target_link_libraries(link_echo PRIVATE shoal_link_end)
+shoal_add_test(link_test SOURCES link_test.cc LIBRARIES shoal_link_end)
+add_dependencies(link_test link_echo)

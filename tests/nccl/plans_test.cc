@@ -1,0 +1,268 @@
+// Whole plans on emulated cards. One thread polls every worker's role in a random order, so a role
+// that waited for another would hang.
+
+#include <deque>
+#include <random>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "kernels/open_device.h"
+#include "tests/emulator/emulator.h"
+#include "tests/nccl/use_stand_in.h"
+#include "tests/planner/checks.h"
+#include "tests/support/synthetic_spec.h"
+#include "tests/support/whole_model.h"
+#include "worker/link/nccl/library.h"
+#include "worker/role_builder.h"
+
+namespace shoal {
+namespace {
+
+constexpr int kCards = 4;
+constexpr int kCpus = 2;  // Their numbers follow the cards'.
+constexpr int kInFlight = 3;
+constexpr RunShape kShape{32, 4, KvType::kF16, 8};
+
+class Worker {
+ public:
+  Worker(const ModelSpec& spec, int index)
+      : device_(OpenDevice({index < kCards ? absl::StrCat("cuda:", index) : "cpu"}).value()),
+        source_(OpenLocalWeights(spec).value()),
+        holdings_(spec, *source_, *device_),
+        listener_(
+            LinkListener::Start({"127.0.0.1", 0}, index + 1, bell_, [this](AcceptedLink link) {
+              absl::MutexLock lock(&mutex_);
+              offers_.push_back(std::move(link));
+            }).value()) {
+    self_.set_name(absl::StrCat("worker", index));
+    self_.set_incarnation(index + 1);
+    self_.set_address(listener_->address().ToString());
+    self_.set_device_kind(device_->info().kind);
+    self_.set_nccl_version(index < kCards ? NcclVersion().value() : 0);
+  }
+
+  cluster::Assignment AssignmentOf(const Slice& slice, int host) const {
+    cluster::Assignment assignment = self_;
+    assignment.set_host(absl::StrCat(host));
+    assignment.set_first_layer(slice.first_layer);
+    assignment.set_end_layer(slice.end_layer);
+    for (const auto& [layer, experts] : slice.experts) {
+      cluster::LayerExperts& held = *assignment.add_experts();
+      held.set_layer(layer);
+      held.mutable_experts()->Add(experts.begin(), experts.end());
+    }
+    return assignment;
+  }
+
+  absl::Status Apply(const cluster::Plan& plan, std::vector<std::string>& results,
+                     int& nccl_links) {
+    role_.reset();
+    if (std::ranges::count(plan.workers(), self_.name(), &cluster::Assignment::name) == 0) {
+      return absl::OkStatus();
+    }
+    SHOAL_ASSIGN_OR_RETURN(const PlanView view,
+                           ViewPlan(plan, holdings_.spec(), self_.incarnation()));
+    SHOAL_RETURN_IF_ERROR(holdings_.Apply(view.slice, view.shape, nullptr));
+    const auto report = [&results](cluster::StepResult& result) {
+      results.push_back(result.SerializeAsString());
+    };
+    builder_.emplace(RoleBuilder::Options{"127.0.0.1", report}, plan, view, holdings_, bell_, log_);
+    cluster::PlanProgress progress;
+    SHOAL_ASSIGN_OR_RETURN(role_, builder_->Build(progress));
+    for (const auto& [peer, kind] : progress.link_kinds()) nccl_links += kind == "nccl" ? 1 : 0;
+    return absl::OkStatus();
+  }
+
+  absl::Status Poll() {
+    if (!role_) return absl::OkStatus();
+    absl::MutexLock lock(&mutex_);
+    for (AcceptedLink& offer : std::exchange(offers_, {})) {
+      SHOAL_RETURN_IF_ERROR(builder_->Adopt(std::move(offer), *role_));
+    }
+    return WithContext(role_->Poll().status(), self_.name());
+  }
+
+  void Post(cluster::CoordinatorMessage message) {
+    if (role_ && holdings_.slice().embeds()) role_->Obey(message);
+  }
+
+ private:
+  Logger log_{"test", LogLevel::kError};
+  Doorbell bell_ = *Doorbell::Create();
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<WeightSource> source_;
+  Holdings holdings_;
+  absl::Mutex mutex_;
+  std::vector<AcceptedLink> offers_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<LinkListener> listener_;
+  cluster::Assignment self_;
+  std::optional<RoleBuilder> builder_;
+  std::unique_ptr<Role> role_;
+};
+
+class PlansTest : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    UseNcclStandIn();
+    emulator::Configure({.cards = std::vector(kCards, 86)});
+    ASSERT_OK_AND_ASSIGN(
+        spec_, MakeSpec(dir_, {.architecture = GetParam(), .type = DType::kQ4_K, .layers = 3}));
+    for (int index = 0; index < kCards + kCpus; ++index) workers_.emplace_back(spec_, index);
+    std::vector<int32_t> tokens(kShape.context);
+    std::iota(tokens.begin(), tokens.end(), 100);
+    for (const auto& [first, end] : {std::pair(0, 3), {3, 4}, {4, 6}, {6, 7}, {7, 8}}) {
+      cluster::Step& step = *steps_.emplace_back().mutable_step();
+      step.set_id(steps_.size());
+      AddChunk(step, tokens, first, end).mutable_sampling()->set_logits(true);
+    }
+    ASSERT_OK_AND_ASSIGN(on_one_card_, Run({WholeLayers(spec_, 0, 3)}));
+  }
+
+  // `slices` and `hosts` are by worker.
+  absl::StatusOr<std::vector<std::string>> Run(const std::vector<Slice>& slices,
+                                               std::vector<int> hosts = {}) {
+    hosts.resize(slices.size());
+    plan_.set_epoch(plan_.epoch() + 1);
+    plan_.set_context(kShape.context);
+    plan_.set_kv_pages(kShape.kv_pages);
+    plan_.set_step_rows(kShape.step_rows);
+    plan_.clear_workers();
+    for (size_t i = 0; i < slices.size(); ++i) {
+      if (!IsSpare(slices[i])) *plan_.add_workers() = workers_[i].AssignmentOf(slices[i], hosts[i]);
+    }
+    nccl_links_ = 0;
+    for (Worker& worker : workers_)
+      SHOAL_RETURN_IF_ERROR(worker.Apply(plan_, results_, nccl_links_));
+
+    const absl::Time deadline = absl::Now() + absl::Minutes(3);
+    for (size_t posted = 0; results_.size() < steps_.size();) {
+      if (absl::Now() > deadline) return absl::DeadlineExceededError("the plan hangs");
+      for (; posted < std::min(steps_.size(), results_.size() + kInFlight); ++posted) {
+        for (Worker& worker : workers_) worker.Post(steps_[posted]);
+      }
+      // In bursts, so that a worker can run well ahead of the others.
+      Worker& worker = workers_[random_() % workers_.size()];
+      for (int turns = 1 << random_() % 5; turns > 0; --turns) SHOAL_RETURN_IF_ERROR(worker.Poll());
+    }
+    return std::exchange(results_, {});
+  }
+
+  void ExpectSameBits(const std::vector<Slice>& slices, const std::vector<int>& hosts = {}) {
+    ASSERT_OK_AND_ASSIGN(const std::vector<std::string> results, Run(slices, hosts));
+    EXPECT_TRUE(results == on_one_card_);
+  }
+
+  // Two stages on the first two cards.
+  std::vector<Slice> CutAt(int layer) const {
+    std::vector<Slice> slices = {WholeLayers(spec_, 0, layer), WholeLayers(spec_, layer, 3)};
+    slices.resize(workers_.size());
+    return slices;
+  }
+
+  static void MoveExperts(int count, Slice& from, Slice& to) {
+    for (auto& [layer, experts] : from.experts) {
+      to.experts[layer].assign(experts.end() - count, experts.end());
+      experts.resize(experts.size() - count);
+    }
+    std::erase_if(from.experts, [](const auto& entry) { return entry.second.empty(); });
+  }
+
+  TempDir dir_;
+  ModelSpec spec_;
+  cluster::Plan plan_;
+  std::vector<std::string> results_;
+  std::deque<Worker> workers_;
+  std::vector<cluster::CoordinatorMessage> steps_;
+  std::vector<std::string> on_one_card_;
+  std::mt19937 random_{1};
+  int nccl_links_ = 0;
+};
+
+INSTANTIATE_TEST_SUITE_P(Each, PlansTest, testing::Values("qwen3moe", "deepseek2"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(PlansTest, MovingTheBoundaryOrTheExpertsChangesNoBit) {
+  ExpectSameBits(CutAt(1));
+  EXPECT_EQ(nccl_links_, 1);
+
+  std::vector<Slice> slices = CutAt(2);
+  MoveExperts(16, slices[0], slices[kCards]);
+  MoveExperts(7, slices[1], slices[kCards]);
+  ExpectSameBits(slices);
+  EXPECT_EQ(nccl_links_, 1);
+
+  slices = CutAt(2);
+  MoveExperts(16, slices[0], slices[2]);
+  MoveExperts(6, slices[1], slices[3]);
+  MoveExperts(5, slices[1], slices[kCards]);
+  ExpectSameBits(slices);
+  EXPECT_EQ(nccl_links_, 3);
+
+  plan_.set_without_nccl(true);
+  ExpectSameBits(slices);
+  EXPECT_EQ(nccl_links_, 0);
+}
+
+TEST_P(PlansTest, RandomPlansFromThePlannerRunWithoutDeadlock) {
+  int with_several_links = 0;
+  for (int round = 0; round < 6; ++round) {
+    Rig rig;
+    std::vector<int> hosts;
+    for (int i = 0; i < kCards + kCpus; ++i) {
+      const int host = hosts.emplace_back(random_() % 2);
+      rig.devices.push_back(i < kCards ? Gpu(8, 500 + random_() % 500, host) : Cpu(8, 60, host));
+    }
+    const int stages = 1 + round % 3;
+    const int shards = (stages == 1 ? 3 : 1) + random_() % (stages == 3 ? 2 : 3);
+    const Placement placement = Plan(spec_, rig,
+                                     {.context = kShape.context,
+                                      .step_rows = kShape.step_rows,
+                                      .split = Split{stages, shards},
+                                      .objective = static_cast<Objective>(random_() % 2)});
+    SCOPED_TRACE(Describe(rig, placement.slices));
+    ASSERT_OK_AND_ASSIGN(const std::vector<std::string> results, Run(placement.slices, hosts));
+    // A stage on a CPU has other bits.
+    EXPECT_EQ(results == on_one_card_, LayersOnGpus(rig, placement) == 3);
+    with_several_links += nccl_links_ > 1 ? 1 : 0;
+  }
+  EXPECT_GE(with_several_links, 3);
+}
+
+TEST(PlanView, RefusesGpusThatNcclCannotLink) {
+  const ModelSpec spec = SpecOf({.layers = 2, .experts = 1, .top_k = 1});
+  cluster::Plan plan;
+  plan.set_context(32);
+  plan.set_kv_pages(4);
+  plan.set_step_rows(8);
+  for (const char* name : {"a", "b", "shard"}) {
+    const int index = plan.workers_size();
+    cluster::Assignment& worker = *plan.add_workers();
+    worker.set_name(name);
+    worker.set_incarnation(index);
+    worker.set_device_kind("gpu");
+    worker.set_nccl_version(22809);
+    worker.set_first_layer(index);
+    worker.set_end_layer(std::min(index + 1, 2));
+  }
+  cluster::Assignment& shard = *plan.mutable_workers(2);
+  for (const int layer : {0, 1}) {
+    shard.add_experts()->set_layer(layer);
+    shard.mutable_experts(layer)->add_experts(0);
+  }
+  EXPECT_THAT(ViewPlan(plan, spec, 2), FailsWith("NCCL could deadlock"));
+  shard.set_device_kind("cpu");
+  EXPECT_OK(ViewPlan(plan, spec, 2));
+
+  plan.mutable_workers(1)->set_nccl_version(22105);
+  EXPECT_OK(ViewPlan(plan, spec, 0));
+  EXPECT_THAT(ViewPlan(plan, spec, 1), FailsWith("versions differ: 2.21.5 and 2.28.9"));
+  plan.mutable_workers(0)->set_nccl_version(0);
+  plan.mutable_workers(0)->set_nccl_obstacle("it is missing");
+  EXPECT_THAT(ViewPlan(plan, spec, 0), FailsWith("a cannot use it: it is missing"));
+  EXPECT_THAT(ViewPlan(plan, spec, 0), FailsWith("--link no-nccl"));
+  plan.set_without_nccl(true);
+  EXPECT_OK(ViewPlan(plan, spec, 0));
+}
+
+}  // namespace
+}  // namespace shoal
