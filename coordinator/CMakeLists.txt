@@ -1,3 +1,4 @@
+add_subdirectory(batch)
 add_subdirectory(planner)
 
 add_library(shoal_coordinator STATIC
@@ -37,4 +38,5 @@ add_library(shoal_coordinator STATIC
   survey.cc)
 target_link_libraries(shoal_coordinator
   PUBLIC shoal_planner shoal_proto shoal_model shoal_text
+  PRIVATE shoal_batch
   PRIVATE Boost::headers nlohmann_json::nlohmann_json PkgConfig::PROMETHEUS ${GRPC_REFLECTION})

@@ -10,6 +10,9 @@
 #include "common/watchdog.h"
 #include "coordinator/admin_service.h"
 #include "coordinator/api/inference_service.h"
+#include "coordinator/batch/cluster_backend.h"
+#include "coordinator/batch/grpc_service.h"
+#include "coordinator/batch/routes.h"
 #include "coordinator/http/server.h"
 #include "coordinator/membership_service.h"
 #include "coordinator/metrics.h"
@@ -45,14 +48,15 @@ class RunningServer final : public Server {
   Coordinator& coordinator() override { return coordinator_; }
   const Address& grpc_address() const override { return grpc_address_; }
 
-  absl::Status Serve(const Address& http) {
+  absl::Status Serve(const Address& http, const BatchSettings& batch) {
+    SHOAL_RETURN_IF_ERROR(StartBatchJobs(batch));
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.RegisterService(membership_.get()).RegisterService(inference_.get());
     SHOAL_ASSIGN_OR_RETURN(model_files_, MakeModelService(model_));
     builder.RegisterService(model_files_.get());
-    builder.RegisterService(admin_.get());
+    builder.RegisterService(admin_.get()).RegisterService(batch_calls_.get());
     {
       absl::MutexLock lock(&health_mutex_);
       SHOAL_ASSIGN_OR_RETURN(grpc_, Listen(builder, grpc_address_));
@@ -67,6 +71,17 @@ class RunningServer final : public Server {
   }
 
  private:
+  absl::Status StartBatchJobs(const BatchSettings& settings) {
+    batch::Service::Options options{.retention = settings.retention};
+    if (settings.enabled) {
+      options.state_dir = model_.options.state_dir;
+      SHOAL_ASSIGN_OR_RETURN(options.model, batch::Identify(model_));
+    }
+    batch_.emplace(options, batch::MakeClusterBackend(*path_, coordinator_), log_);
+    batch_calls_ = batch::MakeGrpcService(*batch_);
+    return absl::OkStatus();
+  }
+
   HttpRouter Routes() {
     const auto live = [](const HttpRequest&) { return HttpResponse{200, "ok\n"}; };
     const auto ready = [this](const HttpRequest&) {
@@ -83,6 +98,7 @@ class RunningServer final : public Server {
     router.Add("GET", "/health", ready, HttpRouter::Lane::kProbes);  // Load generators ask for it.
     router.Add("GET", "/metrics", metrics, HttpRouter::Lane::kProbes);
     openai::AddRoutes(*path_, router);
+    batch::AddRoutes(*batch_, router);
     return router;
   }
 
@@ -100,6 +116,8 @@ class RunningServer final : public Server {
   Metrics metrics_;
   Coordinator coordinator_;
   std::unique_ptr<RequestPath> path_;
+  std::optional<batch::Service> batch_;
+  std::unique_ptr<grpc::Service> batch_calls_;
   std::unique_ptr<grpc::Service> membership_;
   std::unique_ptr<grpc::Service> inference_;
   std::unique_ptr<grpc::Service> model_files_;
@@ -112,9 +130,10 @@ class RunningServer final : public Server {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServedModel model, const Address& grpc,
-                                                      const Address& http, const Logger& log) {
+                                                      const Address& http, const Logger& log,
+                                                      const BatchSettings& batch) {
   auto server = std::make_unique<RunningServer>(std::move(model), grpc, log);
-  SHOAL_RETURN_IF_ERROR(server->Serve(http));
+  SHOAL_RETURN_IF_ERROR(server->Serve(http, batch));
   return server;
 }
 

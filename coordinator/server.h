@@ -10,11 +10,17 @@
 
 namespace shoal {
 
+struct BatchSettings {
+  bool enabled = true;  // If not, it leaves the state directory's jobs alone, and refuses new ones.
+  absl::Duration retention = absl::InfiniteDuration();
+};
+
 // A coordinator behind its gRPC and HTTP ports. Destroying it ends open streams as retryable.
 class Server {
  public:
   static absl::StatusOr<std::unique_ptr<Server>> Start(ServedModel model, const Address& grpc,
-                                                       const Address& http, const Logger& log);
+                                                       const Address& http, const Logger& log,
+                                                       const BatchSettings& batch = {});
 
   virtual ~Server() = default;
   virtual Coordinator& coordinator() = 0;

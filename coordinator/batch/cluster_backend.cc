@@ -1,0 +1,108 @@
+#include "coordinator/batch/cluster_backend.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <random>
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/openai/exchange.h"
+#include "model/checkpoint.h"
+
+namespace shoal::batch {
+namespace {
+
+class ExchangeCall final : public Backend::Call {
+ public:
+  absl::Status Start(RequestPath& path, const Row& row, absl::Time created) {
+    const RowIdentity identity = IdentityOf(row);
+    const openai::ExchangeOptions options{
+        .id = identity.request_id,
+        .start = {.background = true, .on_news = [this] { has_news_ = true; }},
+        .default_seed = identity.seed,
+        .created = created};
+    SHOAL_ASSIGN_OR_RETURN(exchange_,
+                           openai::Exchange::Start(path, row.endpoint, row.body, options));
+    return absl::OkStatus();
+  }
+
+  std::optional<absl::StatusOr<std::string>> TakeReply() override {
+    return has_news_.exchange(false) ? exchange_->TakeReply() : std::nullopt;
+  }
+
+ private:
+  std::atomic<bool> has_news_ = true;
+  std::unique_ptr<openai::Exchange> exchange_;
+};
+
+class ClusterBackend final : public Backend {
+ public:
+  ClusterBackend(RequestPath& path, Coordinator& coordinator)
+      : path_(path), coordinator_(coordinator) {}
+
+  absl::Status Readiness() const override {
+    const v1::ClusterStatus status = coordinator_.Status();
+    return status.ready() ? absl::OkStatus()
+                          : absl::UnavailableError("the cluster is not ready: " + status.detail());
+  }
+
+  absl::StatusOr<std::unique_ptr<Call>> Start(const Row& row, absl::Time created) override {
+    auto call = std::make_unique<ExchangeCall>();
+    SHOAL_RETURN_IF_ERROR(call->Start(path_, row, created));
+    return call;
+  }
+
+  Trust trust() const override {
+    const Coordinator::Trust trust = coordinator_.trust();
+    return {trust.vouched_until, trust.quarantines};
+  }
+
+  void CheckSoon() override { coordinator_.CheckSoon(); }
+
+ private:
+  RequestPath& path_;
+  Coordinator& coordinator_;
+};
+
+// A fine-tune has its base's header. It differs in many tensors, so a few of them tell.
+absl::StatusOr<uint64_t> SampleWeights(const Checkpoint& checkpoint) {
+  constexpr size_t kTensors = 128;
+  std::mt19937_64 random(1);
+  uint64_t hash = 0;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (random() % checkpoint.tensors.size() >= kTensors) continue;
+    SHOAL_ASSIGN_OR_RETURN(const File file, File::Open(checkpoint.files[tensor.file]));
+    std::array<std::byte, 4096> buffer;
+    const auto sample =
+        std::span(buffer).first(std::min(buffer.size(), file.size() - tensor.offset));
+    SHOAL_RETURN_IF_ERROR(file.ReadAt(tensor.offset, sample));
+    hash = XXH3_64bits_withSeed(sample.data(), sample.size(), hash);
+  }
+  return hash;
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeClusterBackend(RequestPath& path, Coordinator& coordinator) {
+  return std::make_unique<ClusterBackend>(path, coordinator);
+}
+
+absl::StatusOr<ModelIdentity> Identify(const ServedModel& model) {
+  SHOAL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(model.options.model_path));
+  SHOAL_ASSIGN_OR_RETURN(const uint64_t weights, SampleWeights(checkpoint));
+  std::string facts = absl::StrCat(model.spec.header_digest, " ", model.options.quantize_q8_0, " ");
+  // A pipe has already been read.
+  if (File::Open(model.options.chat_template_file).ok()) {
+    SHOAL_ASSIGN_OR_RETURN(const std::string text, ReadFile(model.options.chat_template_file));
+    facts += text;
+  }
+  return ModelIdentity{
+      model.spec.name,
+      absl::StrFormat("%016x", XXH3_64bits_withSeed(facts.data(), facts.size(), weights))};
+}
+
+}  // namespace shoal::batch

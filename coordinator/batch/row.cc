@@ -1,0 +1,223 @@
+#include "coordinator/batch/row.h"
+
+#include <xxhash.h>
+
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "common/size.h"
+#include "common/utf8.h"
+#include "coordinator/openai/error.h"
+#include "coordinator/openai/exchange.h"
+
+namespace shoal::batch {
+namespace {
+
+// A chat template shows a tool's keys in their order.
+using Json = nlohmann::ordered_json;
+
+constexpr size_t kMaxCustomIdBytes = 1024;
+constexpr size_t kMaxDepth = 64;
+// Each key of an ordered object is compared with all before it.
+constexpr int kMaxKeys = 4096;
+
+// Checks a line before a tree is built of it, and finds its custom_id even if it is broken later.
+class Scanner final : public nlohmann::json_sax<Json> {
+ public:
+  bool null() override { return true; }
+  bool boolean(bool) override { return true; }
+  bool number_integer(int64_t value) override { return Scalar(absl::StrCat(value)); }
+  bool number_unsigned(uint64_t value) override { return Scalar(absl::StrCat(value)); }
+  bool number_float(double, const std::string&) override { return true; }
+  bool string(std::string& value) override { return Scalar(value); }
+  bool binary(binary_t&) override { return true; }
+  bool start_object(size_t) override { return Open(); }
+  bool start_array(size_t) override { return Open(); }
+  bool end_object() override { return Close(); }
+  bool end_array() override { return Close(); }
+  bool key(std::string& name) override {
+    at_custom_id_ = keys_.size() == 1 && name == "custom_id";
+    return ++keys_.back() <= kMaxKeys || Fail("an object has more than ", kMaxKeys, " keys");
+  }
+  bool parse_error(size_t position, const std::string&, const Json::exception&) override {
+    return Fail("it is not valid JSON, at byte ", position, " (each row must be on one line)");
+  }
+
+  const std::string& custom_id() const { return custom_id_; }
+  const std::string& failure() const { return failure_; }
+
+ private:
+  bool Scalar(const std::string& text) {
+    if (at_custom_id_ && text.size() <= kMaxCustomIdBytes) custom_id_ = text;
+    return true;
+  }
+  bool Open() {
+    at_custom_id_ = false;
+    keys_.push_back(0);
+    return keys_.size() <= kMaxDepth || Fail("it is nested more than ", kMaxDepth, " deep");
+  }
+  bool Close() {
+    keys_.pop_back();
+    return true;
+  }
+  bool Fail(const char* before, size_t number, const char* after) {
+    failure_ = absl::StrCat(before, number, after);
+    return false;
+  }
+
+  std::vector<int> keys_;  // How many each open object has had.
+  bool at_custom_id_ = false;
+  std::string custom_id_;
+  std::string failure_;
+};
+
+std::string Dump(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+// Python's splitlines() and many editors end a line at these too.
+std::string DumpLine(const Json& json) {
+  return absl::StrReplaceAll(
+      Dump(json), {{"\u2028", "\\u2028"}, {"\u2029", "\\u2029"}, {"\xC2\x85", "\\u0085"}});
+}
+
+Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json Take(Json& object, const char* key) {
+  Json value = std::move(object[key]);
+  object.erase(key);
+  return value;
+}
+
+bool Has(const Json& object, const char* key) {
+  return object.contains(key) && !object[key].is_null();
+}
+
+std::optional<RowProblem> ReadRequest(Json fields, Row& row) {
+  if (!fields.is_object()) return {{"invalid_json_line", "it is not a JSON object"}};
+  if (row.custom_id.empty()) {
+    return {{"invalid_custom_id",
+             absl::StrCat("it needs a `custom_id`: a string of 1 to ", kMaxCustomIdBytes, " bytes"),
+             "custom_id"}};
+  }
+  fields.erase("custom_id");
+  const Json method = Take(fields, "method");
+  const Json url = Take(fields, "url");
+  Json body = Take(fields, "body");
+  if (!method.is_null() && method != "POST" && method != "post") {
+    return {{"invalid_method", "`method` must be POST", "method"}};
+  }
+  if (body.is_null()) {
+    body = std::move(fields);
+  } else if (!body.is_object()) {
+    return {{"invalid_request", "`body` must be an object", "body"}};
+  } else if (Has(fields, "messages") || Has(fields, "prompt")) {
+    return {{"invalid_request", "with a `body`, the request must be inside it", "body"}};
+  }
+  if (url.is_null() && Has(body, "messages") == Has(body, "prompt")) {
+    return {{"invalid_request", "it needs either `messages` or `prompt`"}};
+  }
+  std::string endpoint =
+      Has(body, "messages") ? openai::kChatEndpoint : openai::kCompletionsEndpoint;
+  if (!url.is_null()) endpoint = url.is_string() ? url.get<std::string>() : "";
+  if (const absl::Status known = CheckEndpoint(endpoint); !known.ok()) {
+    return {{"invalid_url", std::string(known.message()), "url"}};
+  }
+  row.endpoint = std::move(endpoint);
+  row.body = Dump(body);
+  return std::nullopt;
+}
+
+Result MakeResult(const Row& row, int http_status, Json body, const RowProblem* problem) {
+  const std::string id = IdentityOf(row).request_id;
+  Json line = {{"id", "batch_req_" + id},
+               {"custom_id", OrNull(row.custom_id)},
+               {"response", nullptr},
+               {"error", nullptr}};
+  if (http_status != 0) {
+    line["response"] = {{"status_code", http_status}, {"request_id", id}, {"body", nullptr}};
+    line["response"]["body"] = std::move(body);
+  }
+  if (problem != nullptr) {
+    line["error"] = {{"code", problem->code},
+                     {"message", absl::StrCat("line ", row.line, ": ", problem->message)},
+                     {"param", OrNull(problem->param)},
+                     {"line", row.line}};
+  }
+  return {.line = row.line, .failed = problem != nullptr, .json = DumpLine(line)};
+}
+
+int64_t Count(const Json& object, const char* key) {
+  return object.contains(key) && object[key].is_number() ? object[key].get<int64_t>() : 0;
+}
+
+}  // namespace
+
+absl::Status CheckEndpoint(const std::string& endpoint) {
+  if (endpoint == openai::kChatEndpoint || endpoint == openai::kCompletionsEndpoint) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrCat("a job can only call ", openai::kChatEndpoint,
+                                                 " and ", openai::kCompletionsEndpoint));
+}
+
+ParsedRow ParseRow(const Line& line) {
+  Scanner scanner;
+  Json::sax_parse(line.text, &scanner);
+  ParsedRow parsed{.row = {.line = line.number, .custom_id = scanner.custom_id()}};
+  if (line.cut) {
+    parsed.problem = {"line_too_long", "it is longer than " + FormatSize(kMaxRequestBytes)};
+  } else if (line.text.find('\0') != std::string::npos ||  // The parser would stop there.
+             (!scanner.failure().empty() && !IsValidUtf8(line.text))) {
+    parsed.problem = {"invalid_json_line", "it is not UTF-8 text: save the file as UTF-8"};
+  } else if (!scanner.failure().empty()) {
+    parsed.problem = {"invalid_json_line", scanner.failure()};
+  } else {
+    parsed.problem =
+        ReadRequest(Json::parse(line.text, nullptr, /*allow_exceptions=*/false), parsed.row);
+  }
+  return parsed;
+}
+
+RowIdentity IdentityOf(const Row& row) {
+  // This kind of JSON sorts its keys.
+  const std::string content =
+      row.body.empty()
+          ? absl::StrCat(row.line)
+          : nlohmann::json::parse(row.body, nullptr, /*allow_exceptions=*/false).dump();
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(
+      content.data(), content.size(), XXH3_64bits(row.custom_id.data(), row.custom_id.size()));
+  return {hash.low64, absl::StrFormat("%016x%016x", hash.high64, hash.low64)};
+}
+
+Result ResultOf(const Row& row, const RowProblem& problem) {
+  return MakeResult(row, 0, nullptr, &problem);
+}
+
+Result ResultOf(const Row& row, const absl::StatusOr<std::string>& reply) {
+  if (!reply.ok()) {
+    const openai::Error error = openai::Error::From(reply.status());
+    const char* const kind = error.http_status < 500 ? "invalid_request" : "server_error";
+    const RowProblem problem{error.code.empty() ? kind : error.code, error.message, error.param};
+    return MakeResult(row, error.http_status,
+                      Json::parse(error.ToJson(), nullptr, /*allow_exceptions=*/false), &problem);
+  }
+  Json body = Json::parse(*reply, nullptr, /*allow_exceptions=*/false);
+  if (!body.is_object() || !body["usage"].is_object()) {
+    return ResultOf(row, absl::InternalError("the endpoint's reply cannot be read"));
+  }
+  // What the cache held depends on timing, so only the job's total has it.
+  const int64_t cached = Count(Take(body["usage"], "prompt_tokens_details"), "cached_tokens");
+  Json usage = body["usage"];
+  Result result = MakeResult(row, 200, std::move(body), nullptr);
+  result.input_tokens = Count(usage, "prompt_tokens");
+  result.cached_tokens = cached;
+  result.output_tokens = Count(usage, "completion_tokens");
+  result.reasoning_tokens = Count(usage["completion_tokens_details"], "reasoning_tokens");
+  return result;
+}
+
+}  // namespace shoal::batch

@@ -1,0 +1,70 @@
+#ifndef SHOAL_COORDINATOR_BATCH_STORE_H_
+#define SHOAL_COORDINATOR_BATCH_STORE_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/synchronization/mutex.h"
+#include "common/file.h"
+#include "coordinator/batch/sqlite.h"
+
+namespace shoal::batch {
+
+// The model that a coordinator serves. A job runs only on the digest that it was submitted to.
+struct ModelIdentity {
+  std::string name;
+  std::string digest;
+};
+
+// The column `rows.state`.
+enum RowState : uint8_t { kPending = 0, kSucceeded = 1, kFailed = 2 };
+
+enum class Table : uint8_t { kFiles, kBatches };
+
+// A record's key and public id. The id contains the key, so paging outlives a deleted record.
+struct Key {
+  int64_t number;
+  std::string id;
+};
+Key NewKey(Sqlite& sql, Table table);
+// For a request's `after`. If that is empty, `otherwise`.
+absl::StatusOr<int64_t> PageStart(Table table, const std::string& after, int64_t otherwise);
+
+// The database of files and jobs in a state directory, which several coordinators may share. It is
+// opened or created by the first transaction; while that fails, each one tries again and says why.
+// Thread-safe.
+class Store {
+ public:
+  static constexpr int kSchemaVersion = 1;
+
+  using Body = absl::FunctionRef<absl::Status(Sqlite&)>;
+
+  Store(const std::string& state_dir, ModelIdentity model);
+
+  const ModelIdentity& model() const { return model_; }
+  bool Exists() const;
+
+  absl::Status Read(Body body) { return Transact(/*writes=*/false, body); }
+  // On disk when it returns.
+  absl::Status Write(Body body) { return Transact(/*writes=*/true, body); }
+
+  // The sole right to work on a record, until the descriptor closes or the process dies. Nothing
+  // if somebody has it.
+  absl::StatusOr<std::optional<UniqueFd>> Claim(Table table, int64_t number) const;
+  bool IsClaimed(Table table, int64_t number) const;
+
+ private:
+  absl::Status Transact(bool writes, Body body);
+  absl::StatusOr<std::unique_ptr<Sqlite>> Open() const;
+
+  const std::string folder_;  // Empty if there is no state directory.
+  const ModelIdentity model_;
+  absl::Mutex mutex_;
+  std::unique_ptr<Sqlite> sql_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace shoal::batch
+
+#endif  // SHOAL_COORDINATOR_BATCH_STORE_H_
