@@ -1,4 +1,6 @@
 add_library(shoal_cli OBJECT
+  batch.cc
+  batch_report.cc
   bench.cc
   conversation.cc
   coordinator.cc

@@ -27,6 +27,9 @@ class Flags {
 
   explicit Flags(CLI::App& app) : app_(app) {}
 
+  // A command that has subcommands needs exactly one.
+  Flags Subcommand(const char* name, const std::function<void()>& on_chosen, const char* help);
+
   void Required(const char* name, std::string& value, const char* help);
   void Switch(const char* name, bool& value, const char* help);
   void Repeated(const char* name, const char* type, const Parse& parse, const char* help);
@@ -71,6 +74,7 @@ class Command {
   virtual absl::Status Run() = 0;
 };
 
+std::unique_ptr<Command> MakeBatchCommand();
 std::unique_ptr<Command> MakeBenchCommand();
 std::unique_ptr<Command> MakeCoordinatorCommand();
 std::unique_ptr<Command> MakeDoctorCommand();

@@ -14,7 +14,7 @@ class CoordinatorCommand final : public Command {
     const StopSignal stop;
     SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
                            Server::Start(std::move(model), flags_.grpc, flags_.http,
-                                         Logger("coordinator", flags_.log_level)));
+                                         Logger("coordinator", flags_.log_level), flags_.batch));
     stop.received().WaitForNotification();
     return absl::OkStatus();
   }

@@ -39,6 +39,11 @@ Flags::Parse TextParser(Target& target) {
 
 }  // namespace
 
+Flags Flags::Subcommand(const char* name, const std::function<void()>& on_chosen,
+                        const char* help) {
+  return Flags(*app_.require_subcommand(1)->add_subcommand(name, help)->callback(on_chosen));
+}
+
 void Flags::Required(const char* name, std::string& value, const char* help) {
   app_.add_option(name, value, help)->required()->type_name("");
 }

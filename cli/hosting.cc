@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "absl/strings/strip.h"
 #include "cli/devices.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
@@ -29,6 +30,17 @@ std::string DefaultStateDir() {
   return home != nullptr && *home != '\0' ? absl::StrCat(home, "/.local/state/shoal") : "";
 }
 
+absl::Status ParseRetention(const std::string& text, absl::Duration& retention) {
+  absl::string_view days = text;
+  const bool in_days = absl::ConsumeSuffix(&days, "d");
+  if (!absl::ParseDuration(in_days ? absl::StrCat(days, "h") : text, &retention) ||
+      retention <= absl::ZeroDuration()) {
+    return absl::InvalidArgumentError("'" + text + "' is not a time such as 30d, 12h or 90m");
+  }
+  if (in_days) retention *= 24;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 void HostingFlags::Declare(Flags& flags, bool with_local_workers) {
@@ -37,7 +49,13 @@ void HostingFlags::Declare(Flags& flags, bool with_local_workers) {
   flags.Add("--grpc", grpc, "Where clients and workers connect");
   flags.Add("--http", http, "Where the OpenAI API, health and metrics are");
   flags.Add("--state-dir", "DIR", state_dir,
-            "Keeps the expert counts (default: ~/.local/state/shoal)");
+            "Keeps batch jobs and the expert counts (default: ~/.local/state/shoal)");
+  if (batch.enabled) {
+    flags.Custom(
+        "--batch-retention", "TIME", "",
+        [this](const std::string& text) { return ParseRetention(text, batch.retention); },
+        "Delete a batch job this long after it ends, such as 30d (default: never)");
+  }
   plan.Declare(flags);
   flags.Add("--chat-template", "FILE", chat_template_file,
             "A Jinja template to use instead of the model's");
@@ -76,8 +94,9 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(ServedModel mo
   SHOAL_ASSIGN_OR_RETURN(const std::vector<LocalWorker> chosen, flags.plan.ChooseLocalWorkers());
   for (const LocalWorker& worker : chosen) model.options.local_workers.push_back(worker.name);
   auto cluster = std::make_unique<LocalCluster>();
-  SHOAL_ASSIGN_OR_RETURN(cluster->server_, Server::Start(std::move(model), flags.grpc, flags.http,
-                                                         Logger("coordinator", flags.log_level)));
+  SHOAL_ASSIGN_OR_RETURN(cluster->server_,
+                         Server::Start(std::move(model), flags.grpc, flags.http,
+                                       Logger("coordinator", flags.log_level), flags.batch));
   std::vector<std::string> worker_flags = {"--join", cluster->address().ToString(), "--log-level",
                                            LogLevelName(flags.log_level)};
   if (!flags.kernels.empty()) worker_flags.insert(worker_flags.end(), {"--kernels", flags.kernels});

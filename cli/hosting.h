@@ -26,6 +26,7 @@ struct HostingFlags {
   Address grpc = DefaultServer();
   Address http = {"127.0.0.1", 7480};
   std::string state_dir;
+  BatchSettings batch;
   PlanFlags plan;
   std::string chat_template_file;
   int min_workers = 1;

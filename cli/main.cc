@@ -36,6 +36,7 @@ int Main(int argc, char** argv) {
   add("worker", MakeWorkerCommand(), "Join a coordinator and work for it");
   add("plan", MakePlanCommand(), "Show how a model would be placed, from its header alone");
   add("generate", MakeGenerateCommand(), "Ask a running cluster");
+  add("batch", MakeBatchCommand(), "Submit and manage a running cluster's batch jobs");
   add("status", MakeStatusCommand(), "Show who holds what in a running cluster");
   add("rebalance", MakeRebalanceCommand(), "Move a running cluster's experts to suit their use");
   add("bench", MakeBenchCommand(), "Measure a running cluster's prefill and decode");

@@ -27,7 +27,7 @@ ProgressBar::~ProgressBar() {
   if (terminal_ && drawn_) std::cerr << kClearLine;
 }
 
-void ProgressBar::Show(const std::string& label, uint64_t done, uint64_t total) {
+void ProgressBar::Show(const std::string& label, uint64_t done, uint64_t total, const char* unit) {
   if (total == 0 || absl::Now() < next_) return;
   next_ = absl::Now() + (terminal_ ? absl::Milliseconds(100) : absl::Seconds(5));
   drawn_ = true;
@@ -37,8 +37,8 @@ void ProgressBar::Show(const std::string& label, uint64_t done, uint64_t total) 
   std::cerr << absl::StrFormat(
       "%s%s [%-*s] %3.0f%% of %s%s", terminal_ ? kClearLine : "",
       Printable(cut ? "..." + label.substr(label.size() - kLabelWidth + 3) : label), kBarWidth,
-      std::string(static_cast<size_t>(share * kBarWidth), '#'), 100 * share, FormatSize(total),
-      terminal_ ? "" : "\n");
+      std::string(static_cast<size_t>(share * kBarWidth), '#'), 100 * share,
+      unit == nullptr ? FormatSize(total) : absl::StrCat(total, " ", unit), terminal_ ? "" : "\n");
 }
 
 absl::StatusOr<std::string> FetchModel(const std::string& name) {

@@ -16,7 +16,8 @@ class ProgressBar {
   ProgressBar();
   ~ProgressBar();
 
-  void Show(const std::string& label, uint64_t done, uint64_t total);
+  // With a `unit`, the numbers count those instead of bytes.
+  void Show(const std::string& label, uint64_t done, uint64_t total, const char* unit = nullptr);
 
  private:
   bool terminal_;

@@ -18,6 +18,7 @@ class RunCommand final : public Command {
     // Any free ports will do, and the terminal is for the answer.
     flags_.grpc.port = flags_.http.port = 0;
     flags_.log_level = LogLevel::kWarning;
+    flags_.batch.enabled = false;
     flags_.Declare(flags, /*with_local_workers=*/true);
     conversation_.Declare(flags);
   }

@@ -1,2 +1,2 @@
-add_library(shoal_client STATIC client.cc)
+add_library(shoal_client STATIC batch_client.cc client.cc)
 target_link_libraries(shoal_client PUBLIC shoal_proto)
