@@ -6,6 +6,7 @@ add_library(shoal_cli OBJECT
   coordinator.cc
   devices.cc
   doctor.cc
+  drain.cc
   flags.cc
   generate.cc
   hosting.cc
@@ -22,6 +23,7 @@ add_library(shoal_cli OBJECT
   standard_input.cc
   status.cc
   tokenize.cc
+  unquarantine.cc
   worker.cc)
 # Nothing here is hot, and its libraries are slow to optimize.
 target_compile_options(shoal_cli PRIVATE -O1)

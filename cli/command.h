@@ -81,6 +81,8 @@ std::unique_ptr<Command> MakeDoctorCommand();
 std::unique_ptr<Command> MakeGenerateCommand();
 std::unique_ptr<Command> MakePlanCommand();
 std::unique_ptr<Command> MakeRebalanceCommand();
+std::unique_ptr<Command> MakeDrainCommand();
+std::unique_ptr<Command> MakeUnquarantineCommand();
 std::unique_ptr<Command> MakeRunCommand();
 std::unique_ptr<Command> MakeServeCommand();
 std::unique_ptr<Command> MakeStatusCommand();

@@ -39,6 +39,8 @@ int Main(int argc, char** argv) {
   add("batch", MakeBatchCommand(), "Submit and manage a running cluster's batch jobs");
   add("status", MakeStatusCommand(), "Show who holds what in a running cluster");
   add("rebalance", MakeRebalanceCommand(), "Move a running cluster's experts to suit their use");
+    add("drain", MakeDrainCommand(), "Move a worker's work to the others");
+  add("unquarantine", MakeUnquarantineCommand(), "Test a quarantined worker again, and readmit it");
   add("bench", MakeBenchCommand(), "Measure a running cluster's prefill and decode");
   add("doctor", MakeDoctorCommand(), "Test each of this host's devices, and say what is wrong");
   add("tokenize", MakeTokenizeCommand(), "Print the token ids of standard input");

@@ -127,4 +127,15 @@ absl::StatusOr<v1::RebalanceResponse> Client::Rebalance() const {
   return connection_->Call(&v1::Admin::Stub::Rebalance, v1::RebalanceRequest());
 }
 
+absl::StatusOr<v1::DrainResponse> Client::Drain(const v1::DrainRequest& request) const {
+  SHOAL_RETURN_IF_ERROR(CheckText(request.worker()));
+  return connection_->Call(&v1::Admin::Stub::Drain, request);
+}
+
+absl::StatusOr<v1::UnquarantineResponse> Client::Unquarantine(const v1::UnquarantineRequest& request) const {
+  SHOAL_RETURN_IF_ERROR(CheckText(request.worker()));
+  return connection_->Call(&v1::Admin::Stub::Unquarantine, request);
+}
+
+
 }  // namespace shoal

@@ -30,6 +30,8 @@ class Client {
   absl::StatusOr<v1::ModelInfo> GetModelInfo() const;
   absl::StatusOr<v1::ClusterStatus> GetClusterStatus() const;
   absl::StatusOr<v1::RebalanceResponse> Rebalance() const;
+  absl::StatusOr<v1::DrainResponse> Drain(const v1::DrainRequest& request) const;
+  absl::StatusOr<v1::UnquarantineResponse> Unquarantine(const v1::UnquarantineRequest& request) const;
 
  private:
   class Connection;

@@ -15,10 +15,12 @@ add_library(shoal_coordinator STATIC
   coordinator.cc
   deployment.cc
   expert_count_store.cc
+  fleet.cc
   http/connection.cc
   http/request_reader.cc
   http/router.cc
   http/server.cc
+  link_faults.cc
   membership_service.cc
   metrics.cc
   model_service.cc

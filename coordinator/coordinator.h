@@ -3,28 +3,34 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
+#include <memory>
 #include <string>
 
-#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "common/logger.h"
-#include "coordinator/deployment.h"
-#include "coordinator/expert_count_store.h"
-#include "coordinator/scheduler.h"
-#include "coordinator/time_ledger.h"
+#include "coordinator/request.h"
+#include "coordinator/served_model.h"
 #include "shoal/v1/inference.pb.h"
 
 namespace shoal {
 
+namespace cluster {
+class Join;
+class WorkerMessage;
+}  // namespace cluster
+class WorkerLine;
+
 // How long a request waits for a cluster that cannot serve.
 inline constexpr absl::Duration kWaitForWorkers = absl::Seconds(30);
 
-// Keeps a plan running on the workers, and feeds it the scheduler's steps. It has no thread of its
-// own: whoever brings news also sends what follows from it. Thread-safe; no call waits for a peer.
+// Feeds the scheduler's steps to the fleet's workers, and has their results checked. It has no
+// thread of its own: whoever brings news also sends what follows from it. Thread-safe; only
+// Unquarantine() waits for a peer.
 class Coordinator {
  public:
   // `on_readiness` is called under the lock whenever readiness changes.
   Coordinator(const ServedModel& model, const Logger& log, std::function<void(bool)> on_readiness);
+  ~Coordinator();
 
   // The line must stay valid until Leave(). A worker that is refused is told why.
   void Join(const cluster::Join& join, WorkerLine& line);
@@ -35,7 +41,10 @@ class Coordinator {
   absl::StatusOr<uint64_t> Submit(Request request);
   void Cancel(uint64_t ticket);
 
+  // As the Admin service describes them.
   absl::StatusOr<v1::RebalanceResponse> Rebalance();
+  absl::Status Drain(const v1::DrainRequest& request);
+  absl::Status Unquarantine(const std::string& worker);
 
   // Enforces the deadlines and saves the expert counts. One thread calls it a few times a second.
   void Tick(absl::Time now);
@@ -60,59 +69,8 @@ class Coordinator {
   absl::Status failure() const;
 
  private:
-  enum class Phase { kWaiting, kLoading, kServing, kRecovering, kStopped };
-
-  void Enter(Phase phase, std::string detail) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Fail(const absl::Status& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Measures newcomers, and plans if the cluster lacks a plan or they would improve it.
-  void ReviewMembers() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void PlanFirst() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Repair() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Applies the plan only if it moves something.
-  absl::StatusOr<Moves> Improve(ExpertCounts counts) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Apply(absl::StatusOr<Deployment> next) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Lose(const Member& member, const std::string& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Recover(const std::string& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void EnforceDeadlines(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-
-  void OnWorkerFault(Member& member, const std::string& cause)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void OnUsage(Member& member, const cluster::UsageReport& usage)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void OnProgress(Member& member, const cluster::PlanProgress& progress)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void OnResult(const cluster::StepResult& result) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void SendSteps() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-
-  Deployer MakeDeployer() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
-  bool Planned() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
-    return phase_ == Phase::kLoading || phase_ == Phase::kServing;
-  }
-  bool InPlan(const Member& member) const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
-    return deployment_ && deployment_->PartOf(member) != nullptr;
-  }
-  std::string StillLoading() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
-
-  const ServedModel& model_;
-  const Logger& log_;
-  const std::function<void(bool)> on_readiness_;
-  ExpertCountStore counts_;
-  absl::Time counts_saved_;  // Tick()'s.
-
-  mutable absl::Mutex mutex_;
-  Roster roster_ ABSL_GUARDED_BY(mutex_);
-  Survey survey_ ABSL_GUARDED_BY(mutex_);
-  Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
-  TimeLedger ledger_ ABSL_GUARDED_BY(mutex_);
-  Phase phase_ ABSL_GUARDED_BY(mutex_) = Phase::kWaiting;
-  std::string detail_ ABSL_GUARDED_BY(mutex_);
-  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
-  uint64_t epoch_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::optional<Deployment> deployment_ ABSL_GUARDED_BY(mutex_);  // The latest.
-  WorkerLine* first_stage_ ABSL_GUARDED_BY(mutex_) = nullptr;     // While Planned().
-  std::string fingerprint_ ABSL_GUARDED_BY(mutex_);               // Empty until it first serves.
-  absl::Time last_progress_ ABSL_GUARDED_BY(mutex_);  // A new phase, a load's progress or a result.
-  int faults_in_a_row_ ABSL_GUARDED_BY(mutex_) = 0;
+  struct State;
+  const std::unique_ptr<State> state_;
 };
 
 }  // namespace shoal

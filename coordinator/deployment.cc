@@ -3,10 +3,12 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
+#include "coordinator/planner/patch.h"
 
 namespace shoal {
 namespace {
@@ -19,11 +21,40 @@ void Pin(const RunShape& shape, PlanRequest& request) {
   request.step_rows = shape.step_rows;
 }
 
+// What a worker still holds from an earlier coordinator, as far as it fits this model.
+Slice HeldBefore(const Member& member, const ModelSpec& spec) {
+  const cluster::Plan& plan = member.join.last_plan();
+  const auto own =
+      std::find_if(plan.workers().begin(), plan.workers().end(),
+                   [&](const auto& worker) { return worker.name() == member.join.name(); });
+  if (plan.header_digest() != spec.header_digest || own == plan.workers().end()) return {};
+  const int layers = spec.layers.size();
+  Slice slice{std::clamp(own->first_layer(), 0, layers)};
+  slice.end_layer = std::clamp(own->end_layer(), slice.first_layer, layers);
+  slice.expert_cache_bytes = own->expert_cache_bytes();
+  for (const cluster::LayerExperts& held : own->experts()) {
+    const MoeSpec* moe =
+        held.layer() >= 0 && held.layer() < layers ? spec.layers[held.layer()].moe() : nullptr;
+    const std::set<int> experts(held.experts().begin(), held.experts().end());
+    if (moe == nullptr || experts.empty() || *experts.begin() < 0 ||
+        *experts.rbegin() >= moe->experts.size())
+      continue;
+    slice.experts[held.layer()].assign(experts.begin(), experts.end());
+  }
+  return slice;
+}
+
 PlanRequest RequestOf(const Deployer& deployer, ExpertCounts counts) {
   PlanRequest request = deployer.model.options.plan;
   request.counts = std::move(counts);
   const Deployment* current = deployer.current;
-  if (current == nullptr) return request;
+  if (current == nullptr) {
+    for (const Member* member : deployer.members)
+      request.held.push_back(HeldBefore(*member, deployer.model.spec));
+    if (std::all_of(request.held.begin(), request.held.end(), IsEmpty)) request.held.clear();
+    return request;
+  }
+
   Pin(current->shape, request);
   if (request.split && request.split->workers() > deployer.members.size()) request.split.reset();
   for (const Member* member : deployer.members) {
@@ -47,32 +78,40 @@ absl::StatusOr<Deployment> Tie(absl::StatusOr<Placement> placement, const Deploy
   for (size_t i = 0; i < deployer.members.size(); ++i) {
     if (IsEmpty(placement->slices[i])) continue;
     deployment.parts[deployer.members[i]->join.incarnation()] = {std::move(placement->slices[i]),
-                                                                 placement->footprints[i]};
+                                                                 placement->footprints[i],
+                                                                 deployer.members[i]->join.name()};
   }
   return deployment;
 }
 
-// Nothing if some lost slice fits no spare.
-std::optional<std::vector<Slice>> WithSparesStandingIn(const Deployer& deployer, const Rig& rig,
-                                                       std::vector<Slice> slices) {
-  for (const auto& entry : deployer.current->parts) {
-    const auto holds_it = [&](const Member* member) {
-      return member->join.incarnation() == entry.first;
-    };
-    if (std::any_of(deployer.members.begin(), deployer.members.end(), holds_it)) continue;
-    std::optional<size_t> fastest;
-    for (size_t i = 0; i < slices.size(); ++i) {
-      const RigDevice& device = rig.devices[i];
-      if (IsEmpty(slices[i]) && device.memory_bytes >= entry.second.footprint.total() &&
-          (!fastest ||
-           device.speed.bytes_per_second > rig.devices[*fastest].speed.bytes_per_second)) {
-        fastest = i;
-      }
+// The slices of the current deployment that none of the members holds.
+std::vector<LostSlice> LostSlices(const Deployer& deployer) {
+  std::map<uint64_t, Deployment::Part> parts = deployer.current->parts;
+  for (const Member* member : deployer.members) parts.erase(member->join.incarnation());
+  std::vector<LostSlice> lost;
+  lost.reserve(parts.size());
+  for (auto& [incarnation, part] : parts)
+    lost.push_back(
+        {std::move(part.slice), part.footprint.total(), part.footprint.reserve > 0, part.worker});
+  return lost;
+}
+
+// Experts with 16-bit weights give other bits on a GPU's tensor cores. All others may move freely.
+uint64_t RoundingExpertsOf(const Member& member, const Slice& slice, const ModelSpec& spec) {
+  const std::string& kind = member.join.device_kind();
+  uint64_t sum = 0;
+  for (const auto& [layer, experts] : slice.experts) {
+    const FfnShape shape = spec.layers[layer].moe()->experts[0].shape();
+    const auto rounds = [](DType type) { return type == DType::kF16 || type == DType::kBF16; };
+    if (kind == "cpu" ||
+        !(rounds(shape.gate_type) || rounds(shape.up_type) || rounds(shape.down_type)))
+      continue;
+    for (const int expert : experts) {
+      sum += XXH3_64bits_withSeed(kind.data(), kind.size(),
+                                  static_cast<uint64_t>(layer) << 32 | expert);
     }
-    if (!fastest) return std::nullopt;
-    slices[*fastest] = entry.second.slice;
   }
-  return slices;
+  return sum;
 }
 
 void Assign(const Member& member, const Slice& slice, cluster::Assignment& assignment) {
@@ -100,7 +139,26 @@ const Deployment::Part* Deployment::PartOf(const Member& member) const {
   return found == parts.end() ? nullptr : &found->second;
 }
 
+std::vector<Member*> Deployment::WorkersOfStage(int end_layer,
+                                                std::span<Member* const> planned) const {
+  const auto owner = std::find_if(planned.begin(), planned.end(), [&](const Member* member) {
+    return PartOf(*member)->slice.has_stage() && PartOf(*member)->slice.end_layer == end_layer;
+  });
+  if (owner == planned.end()) return {};
+  std::vector<Member*> workers = {*owner};
+  for (Member* member : planned) {
+    const auto& experts = PartOf(*member)->slice.experts;
+    if (member != *owner &&
+        experts.lower_bound(PartOf(**owner)->slice.first_layer) != experts.lower_bound(end_layer)) {
+      workers.push_back(member);
+    }
+  }
+  return workers;
+}
+
 absl::StatusOr<Deployment> Deployer::Plan(ExpertCounts counts) const {
+  if (members.empty()) return absl::UnavailableError("no worker is in good standing");
+
   const PlanRequest request = RequestOf(*this, std::move(counts));
   const Rig rig = survey.RigOf(members);
   if (current != nullptr && current->shape != current->first_shape) {
@@ -113,12 +171,12 @@ absl::StatusOr<Deployment> Deployer::Plan(ExpertCounts counts) const {
 }
 
 absl::StatusOr<Deployment> Deployer::Repair() const {
+  if (members.empty()) return absl::UnavailableError("waiting for workers: none is left");
+
   PlanRequest request = RequestOf(*this, current->counts);
   const Rig rig = survey.RigOf(members);
-  absl::StatusOr<Placement> placement = absl::ResourceExhaustedError("no spare fits");
-  if (const auto slices = WithSparesStandingIn(*this, rig, request.held)) {
-    placement = AssessPlan(model.spec, rig, request, current->shape, *slices);
-  }
+  absl::StatusOr<Placement> placement =
+      PatchPlan(model.spec, rig, request, current->shape, LostSlices(*this));
   if (!placement.ok() && request.split) placement = MakePlan(model.spec, rig, request);
   request.split.reset();
   if (!placement.ok()) placement = MakePlan(model.spec, rig, request);
@@ -167,15 +225,15 @@ cluster::Plan PlanMessage(const ServedModel& model, const Deployment& deployment
 }
 
 std::string FingerprintOf(const ServedModel& model, const Deployment& deployment,
-                          std::span<const Member> members) {
-  uint64_t weights = 0;
+                          std::span<const Member> members, uint64_t weights) {
   std::vector<std::string> kinds(model.spec.layers.size());
   for (const Member& member : members) {
     const Deployment::Part* part = deployment.PartOf(member);
     if (part == nullptr) continue;
-    weights += member.progress.weights_digest();
+
     std::fill(kinds.begin() + part->slice.first_layer, kinds.begin() + part->slice.end_layer,
               member.join.device_kind());
+    weights += RoundingExpertsOf(member, part->slice, model.spec);
   }
   const std::string facts = absl::StrCat(
       kArithmeticVersion, " ", model.spec.header_digest, " ", model.options.quantize_q8_0, " ",

@@ -16,11 +16,16 @@ namespace shoal {
 struct Deployment {
   struct Part {
     Slice slice;
-    Footprint footprint;
+        Footprint footprint;
+    std::string worker;
+
   };
 
   // Null for a spare.
   const Part* PartOf(const Member& member) const;
+
+  // Of the planned members, the owner of the stage that ends at this layer, then its shards.
+  std::vector<Member*> WorkersOfStage(int end_layer, std::span<Member* const> planned) const;
 
   RunShape shape;
   std::map<uint64_t, Part> parts;  // By incarnation.
@@ -35,8 +40,9 @@ struct Deployment {
 struct Deployer {
   // With a `current` one, the context stays and weights move only where that gains something.
   absl::StatusOr<Deployment> Plan(ExpertCounts counts) const;
-  // Gives the slices of lost workers to spares and moves nothing else, if it can; or else plans
-  // again, giving up what it must of the flags' split and of the KV pool.
+  // Gives the slices of lost workers to spares, or a lost shard's experts to the others, and moves
+  // nothing else, if it can; or else plans again, giving up what it must of the flags' split and of
+  // the KV pool.
   absl::StatusOr<Deployment> Repair() const;
 
   const ServedModel& model;
@@ -55,9 +61,8 @@ Moves MovesBetween(const Deployment& before, const Deployment& after);
 cluster::Plan PlanMessage(const ServedModel& model, const Deployment& deployment, uint64_t epoch,
                           std::span<const Member> members);
 
-// Covers everything that decides the bits of a reply. The members have all loaded their slices.
-std::string FingerprintOf(const ServedModel& model, const Deployment& deployment,
-                          std::span<const Member> members);
+// Covers everything that decides the bits of a reply. `weights` is the sum of the members' digests.
+std::string FingerprintOf(const ServedModel& model, const Deployment& deployment, std::span<const Member> members, uint64_t weights);
 
 }  // namespace shoal
 

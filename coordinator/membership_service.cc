@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "common/watchdog.h"
+#include "coordinator/roster.h"
 #include "proto/outbox.h"
 #include "proto/transport.h"
 #include "shoal/cluster/cluster.grpc.pb.h"

@@ -10,6 +10,46 @@
 
 namespace shoal {
 
+namespace {
+
+// Made afresh for each scrape, so that a label goes when the status drops it.
+std::vector<prometheus::MetricFamily> FaultMetrics(const v1::ClusterStatus& status) {
+  prometheus::Registry registry;
+  const auto counters = [&](const char* name, const char* help) -> auto& {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+  };
+  counters("shoal_failovers_total", "Plans that ended with a lost worker or link.")
+      .Add({})
+      .Increment(status.failovers());
+  counters("shoal_quarantines_total", "Times that a worker failed a check.")
+      .Add({})
+      .Increment(status.quarantines());
+  auto& links = counters("shoal_link_faults_total", "Faults of links between living workers.");
+  for (const v1::LinkFault& link : status.link_faults()) {
+    links.Add({{"from", link.from()}, {"to", link.to()}, {"fault", "damaged"}})
+        .Increment(link.damaged_frames());
+    links.Add({{"from", link.from()}, {"to", link.to()}, {"fault", "unreachable"}})
+        .Increment(link.failed_connections());
+  }
+  auto& quarantined = prometheus::BuildGauge()
+                          .Name("shoal_worker_quarantined")
+                          .Help("1 for each quarantined worker.")
+                          .Register(registry);
+  for (const v1::WorkerStatus& worker : status.workers()) {
+    if (worker.state() != "quarantined") continue;
+    // A cause begins with the name of the check.
+    const std::string& cause = worker.quarantine_cause();
+    quarantined
+        .Add({{"worker", worker.name()},
+              {"device_uuid", worker.device_uuid()},
+              {"cause", cause.substr(0, cause.find(':'))}})
+        .Set(1);
+  }
+  return registry.Collect();
+}
+
+}  // namespace
+
 struct Metrics::Instruments {
   prometheus::Family<prometheus::Counter>& Counters(const char* name, const char* help) {
     return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
@@ -71,13 +111,16 @@ std::string Metrics::Scrape(const v1::ClusterStatus& status) {
   all.running.Set(status.running_requests());
   all.waiting.Set(status.waiting_requests());
   all.kv_usage.Set(status.kv_tokens_used() / std::max<double>(1, status.kv_tokens()));
-  for (const char* state : {"loading", "serving", "spare", "lost"}) {
+  for (const char* state : {"loading", "serving", "spare", "lost", "quarantined"}) {
     all.workers.Add({{"state", state}})
         .Set(
             std::count_if(status.workers().begin(), status.workers().end(),
                           [&](const v1::WorkerStatus& worker) { return worker.state() == state; }));
   }
-  return prometheus::TextSerializer().Serialize(all.registry.Collect());
+  std::vector<prometheus::MetricFamily> families = all.registry.Collect();
+  for (prometheus::MetricFamily& family : FaultMetrics(status))
+    families.push_back(std::move(family));
+  return prometheus::TextSerializer().Serialize(families);
 }
 
 }  // namespace shoal

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 
 namespace shoal {
 namespace {
@@ -15,19 +17,24 @@ std::pair<size_t, std::string> NameKey(const Member& member) {
   return {member.join.name().size(), member.join.name()};
 }
 
+// Several workers may share a host's CPUs, so there the name must match too.
+bool HaveOneDevice(const cluster::Join& a, const cluster::Join& b) {
+  return a.device_uuid() == b.device_uuid() && (a.device_kind() != "cpu" || a.name() == b.name());
+}
+
 }  // namespace
 
 absl::Status Roster::Add(const cluster::Join& join, WorkerLine& line, absl::Time now) {
   if (join.protocol() != cluster::PROTOCOL_VERSION) {
     return absl::FailedPreconditionError(
-        absl::StrFormat("the worker speaks protocol %d and the coordinator %d", join.protocol(),
-                        cluster::PROTOCOL_VERSION));
+        absl::StrFormat("the worker speaks protocol %d and the coordinator %d; upgrade the "
+                        "coordinator first, then each worker",
+                        join.protocol(), cluster::PROTOCOL_VERSION));
   }
-  if (join.name().empty() || join.threads() < 1) {
-    return absl::InvalidArgumentError("the worker has no name or no threads");
+  if (join.name().empty() || join.threads() < 1 || join.incarnation() == 0) {
+    return absl::InvalidArgumentError("the worker has no name, no threads or no incarnation");
   }
-  if (const Member* other =
-          FindIf([&](const Member& member) { return member.join.name() == join.name(); })) {
+  if (const Member* other = Find(join.name())) {
     return absl::AlreadyExistsError(absl::StrFormat(
         "a worker named %s is already a member (pid %d at %s); choose another --name", join.name(),
         other->join.pid(), other->join.address()));
@@ -38,7 +45,27 @@ absl::Status Roster::Add(const cluster::Join& join, WorkerLine& line, absl::Time
       std::any_of(distrusted_.begin(), distrusted_.end(), [&](const cluster::Join& failed) {
         return failed.name() == join.name() || failed.host() == join.host();
       });
+  for (Quarantined& known : quarantined_) {
+    if (!HaveOneDevice(known.join, join)) continue;
+    known.join = join;
+    members_.back().quarantine = known.cause;
+  }
   return absl::OkStatus();
+}
+
+void Roster::Quarantine(Member& member, const std::string& cause) {
+  Readmit(member.join.name());
+  quarantined_.push_back({member.join, cause});
+  member.quarantine = cause;
+}
+
+bool Roster::Readmit(const std::string& name) {
+  if (Member* member = Find(name)) {
+    member->quarantine.reset();
+    member->retesting = member->considered = false;
+  }
+  return std::erase_if(quarantined_,
+                       [&](const Quarantined& known) { return known.join.name() == name; }) > 0;
 }
 
 void Roster::Distrust(const Member& member) {
@@ -47,7 +74,8 @@ void Roster::Distrust(const Member& member) {
 }
 
 void Roster::Remove(const Member& member) {
-  lost_.push_back(member.join);
+  if (!member.quarantine && !(member.leaving && member.planned_bytes == 0))
+    lost_.push_back(member.join);
   if (lost_.size() > kLostShown) lost_.pop_front();
   members_.erase(members_.begin() + (&member - members_.data()));
 }
@@ -66,9 +94,28 @@ Member* Roster::Find(uint64_t incarnation) {
   return FindIf([&](const Member& member) { return member.join.incarnation() == incarnation; });
 }
 
-bool Roster::Has(const std::string& name) const {
-  return std::any_of(members_.begin(), members_.end(),
-                     [&](const Member& member) { return member.join.name() == name; });
+Member* Roster::Find(const std::string& name) {
+  return FindIf([&](const Member& member) { return member.join.name() == name; });
+}
+
+std::string Roster::FormerMateStillAway() const {
+  std::set<std::string> names;
+  for (const Member& member : members_) names.insert(member.join.name());
+  for (const Member& member : members_) {
+    for (const cluster::Assignment& mate : member.join.last_plan().workers()) {
+      if (!names.contains(mate.name())) return mate.name();
+    }
+  }
+  return "";
+}
+
+std::string Roster::DescribeAbsent() const {
+  std::vector<std::string> parts;
+  for (const cluster::Join& join : lost_) parts.push_back(join.name() + " is lost");
+  for (const Quarantined& known : quarantined_) {
+    parts.push_back(absl::StrCat(known.join.name(), " is quarantined: ", known.cause));
+  }
+  return parts.empty() ? "" : absl::StrCat(" (", absl::StrJoin(parts, "; "), ")");
 }
 
 std::vector<const Member*> Roster::Sorted() const {

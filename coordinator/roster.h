@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -22,6 +23,18 @@ class WorkerLine {
 };
 
 struct Member {
+  enum class Standing { kGood, kLastResort, kUnusable };
+  struct SetAside {
+    absl::Time until;
+    std::string other_end;
+    std::string cause;
+  };
+
+  Standing standing() const {
+    if (!speed || quarantine || leaving) return Standing::kUnusable;
+    return drained || set_aside ? Standing::kLastResort : Standing::kGood;
+  }
+
   cluster::Join join;
   WorkerLine* line = nullptr;
   absl::Time last_heard;
@@ -29,6 +42,11 @@ struct Member {
   std::optional<DeviceSpeed> speed;          // No plan uses it before this is known.
   bool considered = false;                   // The planner has had its say on this worker.
   bool has_served = false;
+  bool drained = false;
+  bool leaving = false;
+  std::optional<SetAside> set_aside;      // For a link's faults.
+  std::optional<std::string> quarantine;  // Its cause.
+  bool retesting = false;
   uint64_t kv_generation = 0;  // When it last served.
   uint64_t planned_bytes = 0;
   // Under the current plan.
@@ -45,10 +63,20 @@ class Roster {
   // One that is restarted in a loop would otherwise interrupt the cluster each time.
   void Distrust(const Member& member);
 
+  // A quarantine outlasts the worker's process: it holds whoever joins with the same device.
+  void Quarantine(Member& member, const std::string& cause);
+  // False if no quarantine has that name.
+  bool Readmit(const std::string& name);
+
   // Null if there is no such member.
   Member* Find(const WorkerLine& line);
   Member* Find(uint64_t incarnation);
-  bool Has(const std::string& name) const;
+  Member* Find(const std::string& name);
+
+  // A worker of a plan that some member still holds. Empty if all of them are members.
+  std::string FormerMateStillAway() const;
+  // Such as " (a is lost; b is quarantined: CAUSE)", or empty.
+  std::string DescribeAbsent() const;
 
   std::vector<Member>& members() { return members_; }
   const std::vector<Member>& members() const { return members_; }
@@ -56,6 +84,11 @@ class Roster {
   std::vector<const Member*> Sorted() const;
   // The latest few, for the status.
   const std::deque<cluster::Join>& lost() const { return lost_; }
+  struct Quarantined {
+    cluster::Join join;
+    std::string cause;
+  };
+  const std::vector<Quarantined>& quarantined() const { return quarantined_; }
 
  private:
   template <typename Predicate>
@@ -64,6 +97,7 @@ class Roster {
   std::vector<Member> members_;
   std::deque<cluster::Join> lost_;
   std::deque<cluster::Join> distrusted_;
+  std::vector<Quarantined> quarantined_;
 };
 
 }  // namespace shoal

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -14,7 +15,8 @@
 namespace shoal {
 
 // Continuous batching: decides which tokens go into each micro-batch, and which requests hold KV.
-// Older requests always come first. It has no threads, sockets or devices.
+// Older requests always come first, and background requests after all others. It has no threads,
+// sockets or devices.
 class Scheduler {
  public:
   struct Limits {
@@ -31,6 +33,18 @@ class Scheduler {
   // Forgets the steps in flight, but trusts the KV of those that finished. The pool is the same.
   void Resume(const Limits& limits);
 
+  // After a worker has proved faulty: as Restart(), and every result that an open request has sent
+  // is computed again and compared.
+  void Distrust();
+
+  // A request that meets a NaN is set aside until the workers have been checked. It then gets a
+  // second try, and fails if the NaN returns. Retry() lets go those set aside by the time of
+  // `newest`.
+  uint64_t newest_suspicion() const { return suspects_.empty() ? 0 : suspicions_; }
+  void Retry(uint64_t newest);
+  // For each NaN that did not return: the end layer of the stage where it had appeared.
+  std::vector<int> TakePassingNans() { return std::exchange(passing_nans_, {}); }
+
   // Returns the request's sequence id.
   uint64_t Add(Request request);
   // Ends a request now. Returns its last step if some of its work is still in flight.
@@ -43,25 +57,34 @@ class Scheduler {
   absl::Status Complete(const cluster::StepResult& result);
 
   int running() const { return running_.size(); }
-  int waiting() const { return waiting_.size(); }
+  int waiting() const { return waiting_.size() + suspects_.size(); }
+  int waiting_interactive() const {
+    return std::distance(waiting_.begin(), waiting_.lower_bound(kBackground));
+  }
   int steps_in_flight() const { return in_flight_.size(); }
 
   const PagePool& pool() const { return pool_; }
 
  private:
-  using Sequences = std::map<uint64_t, Sequence>;  // Ids rise, so the oldest is first.
+  using Sequences = std::map<uint64_t, Sequence>;             // Ids rise, so the oldest is first.
+  static constexpr uint64_t kBackground = uint64_t{1} << 62;  // In the id of such a request.
 
   struct Work {
     uint64_t sequence;
     int tokens;
     int result_rows;
+    bool dropped = false;  // Its sequence has lost its pages since.
   };
   struct InFlight {
     uint64_t step;
     std::vector<Work> work;
   };
 
-  void Admit();
+  void Admit(uint64_t end_id);
+  // The most rows of background work in the next step.
+  int BackgroundRows(int interactive_decoding) const;
+  void Evict(Sequence& sequence, Sequences& to);
+  void OnNan(Sequence& sequence, int tokens, int before_layer);
   // Pre-empts younger requests if need be.
   bool FindPage(Sequence& sequence);
 
@@ -70,6 +93,10 @@ class Scheduler {
   PagePool pool_;
   Sequences running_;
   Sequences waiting_;
+  Sequences suspects_;
+  std::map<uint64_t, uint64_t> suspicion_of_;  // By sequence.
+  uint64_t suspicions_ = 0;
+  std::vector<int> passing_nans_;
   std::deque<InFlight> in_flight_;
   uint64_t last_sequence_ = 0;
   uint64_t last_step_ = 0;

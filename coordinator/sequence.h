@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "coordinator/page_pool.h"
@@ -19,6 +20,9 @@ class Sequence {
   uint64_t id() const { return id_; }
   const Request& request() const { return request_; }
   int unscheduled() const { return tokens_.size() - scheduled_; }
+  // The most that Schedule() can take now: only a run's last row can sample.
+  int next_run() const;
+  int computed() const { return computed_; }
   bool in_flight() const { return computed_ < scheduled_; }
   bool decoding() const { return generated() > 0 && computed_ + 1 == tokens_.size(); }
   uint64_t last_step() const { return last_step_; }
@@ -31,29 +35,45 @@ class Sequence {
   void Evict(PagePool& pool);
   void Unschedule() { scheduled_ = computed_; }
   void CountPreemption() { ++outcome_.preemptions; }
+  // Once evicted: has every result that it has sent computed again and compared.
+  void Doubt() { next_output_ = first_output(); }
 
   // Adds its next `count` tokens to the step, and returns the number of result rows due.
   int Schedule(int count, cluster::Step& step);
-  // Takes the result of its oldest `count` scheduled tokens. False if the request is over.
-  bool Complete(int count, const cluster::SequenceResult& result, PagePool& pool);
+  // Takes the result of its oldest `count` scheduled tokens. Returns a status if the request is
+  // over: DATA_LOSS if a result differs from the one that was sent.
+  std::optional<absl::Status> Complete(int count, const cluster::SequenceResult& result,
+                                       PagePool& pool);
   void End(absl::Status status, PagePool& pool);
 
+  // Where it met a NaN, while it is given a second try that uses no cached KV.
+  struct Nan {
+    int end_position;
+    int before_layer;
+  };
+  std::optional<Nan> nan;
+
  private:
+  using Seen = std::map<int32_t, int32_t>;  // Each token, and how often it was generated.
+
   int prompt_size() const { return request_.prompt.size(); }
   int generated() const { return tokens_.size() - prompt_size(); }
-  // Row p scores token p + 1 of the prompt, so rows before this one have targets.
-  int scored_end() const { return request_.score_prompt ? prompt_size() - 1 : 0; }
+  // Row p scores or samples token p + 1.
+  int first_output() const { return request_.score_prompt ? 0 : prompt_size() - 1; }
   const PageHash& HashOfPage(int page);
+  // Empty unless the request has penalties.
+  Seen SeenBefore(int end) const;
 
   uint64_t id_;
   Request request_;
   std::vector<int32_t> tokens_;
-  std::map<int32_t, int32_t> seen_;  // With penalties: each token, and how often it was generated.
-  std::vector<PageHash> hashes_;     // The root, then one for each full page.
+  Seen seen_;
+  std::vector<PageHash> hashes_;  // The root, then one for each full page.
   std::vector<int32_t> pages_;
+  std::vector<uint64_t> sent_;  // A digest of each result, from first_output() on.
   int scheduled_ = 0;
   int computed_ = 0;
-  int scored_ = 0;
+  int next_output_ = 0;  // The results of this row and all after it are still wanted.
   uint64_t last_step_ = 0;
   bool announced_ = false;
   Outcome outcome_;

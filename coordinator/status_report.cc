@@ -19,6 +19,7 @@ v1::WorkerStatus& AddWorker(const cluster::Join& join, const char* state,
   worker.set_pid(join.pid());
   worker.set_address(join.address());
   worker.set_device(join.device());
+  worker.set_device_uuid(join.device_uuid());
   worker.set_kernels(join.kernels());
   worker.set_threads(join.threads());
   return worker;
@@ -122,12 +123,18 @@ void WarnOfCrowdedCpus(Members members, const Deployment& deployment, v1::Cluste
 void StatusReport::WriteTo(v1::ClusterStatus& status) const {
   const std::vector<const Member*> members = roster.Sorted();
   for (const Member* member : members) {
+    if (member->quarantine) continue;
     const Deployment::Part* part = deployment != nullptr ? deployment->PartOf(*member) : nullptr;
     v1::WorkerStatus& worker = AddWorker(member->join,
                                          part == nullptr  ? "spare"
                                          : status.ready() ? "serving"
                                                           : "loading",
                                          status);
+    worker.set_drained(member->drained);
+    if (member->set_aside) {
+      status.add_warnings(absl::StrCat(member->join.name(),
+                                       " is used only if it must be: ", member->set_aside->cause));
+    }
     worker.set_memory_bytes(MemoryOf(*member, members));
     worker.set_used_bytes(member->usage.resident_bytes());
     worker.set_peak_bytes(member->usage.peak_bytes());
@@ -140,6 +147,11 @@ void StatusReport::WriteTo(v1::ClusterStatus& status) const {
     if (busy_seconds > 0) worker.set_time_share(std::min(1.0, SecondsOf(*member) / busy_seconds));
     worker.set_expert_cache_hits(member->usage.cache_hits());
     worker.set_expert_cache_misses(member->usage.cache_misses());
+  }
+  for (const auto& [join, cause] : roster.quarantined()) {
+    AddWorker(join, "quarantined", status).set_quarantine_cause(cause);
+    status.add_warnings(
+        absl::StrCat(join.name(), " (device ", join.device_uuid(), ") is quarantined: ", cause));
   }
   for (const cluster::Join& join : roster.lost()) AddWorker(join, "lost", status);
   if (deployment == nullptr) return;

@@ -36,7 +36,7 @@ void SetToMedian(std::vector<LinkSpeed> speeds, LinkSpeed& median) {
 void Survey::Advance(std::span<Member> members, absl::Time now) {
   std::set<std::string> busy_hosts;
   for (Member& member : members) {
-    if (member.speed || busy_hosts.contains(member.join.host())) continue;
+    if (member.speed || member.quarantine || busy_hosts.contains(member.join.host())) continue;
     if (!member.surveyed_since) {
       cluster::CoordinatorMessage message;
       *message.mutable_survey() = QuestionsFor(member, members);
@@ -104,7 +104,7 @@ std::optional<LinkSpeed> Survey::LinkBetween(const Member& a, const Member& b) c
 
 Rig Survey::RigOf(std::span<const Member* const> members) const {
   Rig rig;
-  rig.nccl_between_gpus = !grpc_links_only_;
+  rig.nccl_between_gpus = !grpc_links_only_ && !without_nccl_;
   std::map<std::string, int> hosts;
   std::map<int, std::map<std::string, int>> cpus;  // By host, then device.
   for (const Member* member : members) {

@@ -34,6 +34,7 @@ class DeviceExercises final : public Exercises {
     input_ = Random(kManyRows, 1, kWidth);
     AddRowKernels();
     AddRouting();
+    AddSampling();
     for (const DType type : scope.types) AddProducts(type);
     const auto quantized = std::find_if(scope.types.begin(), scope.types.end(), IsQuantized);
     AddExperts(quantized == scope.types.end() ? DType::kQ8_0 : *quantized);
@@ -117,19 +118,26 @@ class DeviceExercises final : public Exercises {
     const View x = input_.Rows(0, kRows);
     const DeviceSpan<const float> weight = RandomVector(kWidth);
     const View sum = Blank(kRows, 1, kWidth);
+    const View normed = Blank(kRows, 1, kWidth);
     exercises_.push_back({"norm", Bytes(sum), [=, this] {
                             device_.RmsNorm(x, weight, 1e-6F, sum);
                             device_.AddScaled(x, 0.3F, sum);
+                            device_.AddAndNorm(x, 0.7F, sum, weight, 1e-6F, normed);
+                            device_.AddScaled(normed, 1, sum);
                           }});
 
     const DeviceSpan<const float> angles = RandomVector(kRows * kWidth / kHeads);
     const DeviceSpan<const int32_t> order = Send<int32_t>({2, 0, 1});
     const View turned = Blank(kRows, kHeads, kWidth / kHeads);
+    const View front = turned.JoinHeads().Cols(0, kWidth / 2).SplitHeads(kHeads / 2);
+    const View back = turned.JoinHeads().Cols(kWidth / 2, kWidth / 2).SplitHeads(kHeads / 2);
+    const RotatedHeads queries{front, weight.first(front.cols), front};
+    const RotatedHeads keys{back, {}, back};
     exercises_.push_back({"rotation", Bytes(turned), [=, this] {
                             device_.CopyRows(Bytes(x).data, order, Bytes(turned).data, {}, kRows,
                                              kWidth * sizeof(float));
                             device_.Rope(turned, angles, RopePairing::kAdjacent);
-                            device_.Rope(turned, angles, RopePairing::kHalves);
+                            device_.NormAndRope(queries, keys, 1e-6F, angles, RopePairing::kHalves);
                           }});
 
     const DeviceSpan<uint64_t> checksum = Reserve<uint64_t>(1);
@@ -158,6 +166,25 @@ class DeviceExercises final : public Exercises {
                                             both.subspan(kRoutes, kRoutes).as<float>());
                             }});
     }
+  }
+
+  void AddSampling() {
+    constexpr int kRows = 2;
+    const SamplingRule greedy{.scored = 1, .alternatives = 3};
+    const SamplingRule drawn{.random = 0x9e3779b97f4a7c15,
+                             .scored = 1,
+                             .seen = 1,
+                             .presence_penalty = 1,
+                             .temperature = 0.8F,
+                             .top_k = 40,
+                             .top_p = 0.9F};
+    const SamplingBatch batch{Blank(kRows, 1, kWidth), 2, Send<SamplingRule>({greedy, drawn}),
+                              Send<TokenValue>({{7, 1}}), Reserve<SampledRow>(kRows)};
+    NeedWorkspace(SamplingWorkspaceBytes(kWidth));
+    exercises_.push_back({"sampling", batch.out.as<std::byte>(), [=, this] {
+                            device_.Copy(input_.Rows(0, kRows), batch.logits);
+                            device_.Sample(batch, workspace_);
+                          }});
   }
 
   void AddProducts(DType type) {

@@ -4,6 +4,8 @@ add_library(shoal_compute STATIC
   expert_exchange.cc
   forward_pass.cc
   holdings.cc
+    integrity/device_guard.cc
+  integrity/scrubber.cc
   layer_ops.cc
   layer_weights.cc
   sampler.cc

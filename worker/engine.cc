@@ -17,6 +17,15 @@ constexpr absl::Duration kProgressPeriod = absl::Milliseconds(200);
 
 }  // namespace
 
+void Engine::BeginMembership(uint64_t incarnation) {
+  {
+    absl::MutexLock lock(&mutex_);
+    mail_.clear();
+    next_incarnation_ = incarnation;
+  }
+  bell_.Ring();
+}
+
 void Engine::Post(cluster::CoordinatorMessage message) {
   if (message.has_plan()) newest_epoch_ = message.plan().epoch();
   {
@@ -56,23 +65,36 @@ void Engine::Run() {
     } else if (*worked) {
       usage_due_ = std::min(usage_due_, absl::Now() + kUsagePeriod);
     } else {
-      bell_.Wait(seen, std::min({kIdleWait, usage_due_ - absl::Now(),
+      bell_.Wait(seen, std::min({kIdleWait, std::min(usage_due_, guard_.due()) - absl::Now(),
                                  role_ ? role_->LongestSleep() : kIdleWait}));
     }
-    if (absl::Now() >= usage_due_) ReportUsage();
+        if (absl::Now() >= usage_due_) ReportUsage();
+    Guard();
+
   }
   DropRole();
   probes_.clear();
 }
 
 void Engine::ReadMail() {
+  const uint64_t former = incarnation_;
   {
     absl::MutexLock lock(&mutex_);
     reading_.swap(mail_);
+    incarnation_ = next_incarnation_;
+  }
+  if (incarnation_ != former) {
+    DropRole();
+    if (!wrong_result_.ok()) ReportWrongResult(wrong_result_);
   }
   for (cluster::CoordinatorMessage& message : reading_) {
     if (message.has_survey()) {
-      AnswerSurvey(message.survey());
+            AnswerSurvey(message.survey());
+    } else if (message.check().afresh()) {
+      Retest();
+    } else if (message.has_check()) {
+      guard_.Ask(message.check().round(), message.check().thorough());
+
     } else if (message.has_plan()) {
       if (usage_due_ != absl::InfiniteFuture()) ReportUsage();
       DropRole();
@@ -86,16 +108,19 @@ void Engine::ReadMail() {
 }
 
 void Engine::ApplyPlan() {
+    guard_.Rest();
+  // The coordinator has been told, and its next plan will leave this worker out.
+  if (!wrong_result_.ok()) return;
   const absl::Status opened = OpenModel();
   const absl::StatusOr<PlanView> view =
-      opened.ok() ? ViewPlan(plan_, model_->spec(), options_.incarnation) : opened;
+      opened.ok() ? ViewPlan(plan_, model_->spec(), incarnation_) : opened;
   if (const absl::Status loaded = view.ok() ? Load(*view) : view.status(); !loaded.ok()) {
     if (!absl::IsCancelled(loaded)) ReportFault(loaded, !absl::IsUnavailable(loaded));
     return;
   }
   cluster::WorkerMessage message;
   cluster::PlanProgress& progress = *message.mutable_progress();
-  if (const absl::Status linked = TakeRole(*view, progress); !linked.ok()) {
+    if (const absl::Status linked = plan_.preload() ? absl::OkStatus() : TakeRole(*view, progress); !linked.ok()) {
     ReportFault(linked, /*own_fault=*/false);
     return;
   }
@@ -119,8 +144,7 @@ absl::Status Engine::OpenModel() {
     SHOAL_ASSIGN_OR_RETURN(const bool same_weights, model_->Resume(plan_));
     if (same_weights) return absl::OkStatus();
   }
-  holdings_.reset();
-  model_.reset();
+    DropEverything();
   SHOAL_ASSIGN_OR_RETURN(
       model_, OpenWorkerModel(plan_, options_.coordinator.ToString(), options_.model, log_,
                               [this] { return stopping_.load(); }));
@@ -129,9 +153,10 @@ absl::Status Engine::OpenModel() {
 }
 
 absl::Status Engine::Load(const PlanView& view) {
-  loaded_bytes_ = 0;
+    loaded_bytes_ = 0;
+  if (view.self != nullptr) SHOAL_RETURN_IF_ERROR(guard_.Admit(model_->spec(), view.shape.kv_type));
   absl::Time reported = absl::Now();
-  return holdings_->Apply(view.slice, view.shape, [&](uint64_t bytes) {
+  const auto progress = [&](uint64_t bytes) {
     loaded_bytes_ = bytes;
     if (absl::Now() - reported > kProgressPeriod) {
       reported = absl::Now();
@@ -141,7 +166,30 @@ absl::Status Engine::Load(const PlanView& view) {
       options_.send(std::move(message));
     }
     return !stopping_ && newest_epoch_ == plan_.epoch();
-  });
+  };
+  SHOAL_RETURN_IF_ERROR(holdings_->Apply(view.slice, view.shape, progress));
+  return view.self != nullptr ? guard_.Watch(*holdings_) : absl::OkStatus();
+}
+
+void Engine::Guard() {
+  const absl::StatusOr<std::optional<uint64_t>> passed = guard_.Poll();
+  if (!passed.ok()) {
+    guard_.Rest();
+    ReportFault(passed.status(), /*own_fault=*/true);
+  } else if (*passed) {
+    cluster::WorkerMessage message;
+    message.set_passed_round(**passed);
+    options_.send(std::move(message));
+  }
+}
+
+void Engine::Retest() {
+  DropEverything();
+  wrong_result_ = absl::OkStatus();
+  if (const absl::Status tested = guard_.Retest(); !tested.ok()) return ReportFault(tested, /*own_fault=*/true);
+  cluster::WorkerMessage message;
+  message.set_passed_round(0);
+  options_.send(std::move(message));
 }
 
 absl::Status Engine::TakeRole(const PlanView& view, cluster::PlanProgress& progress) {
@@ -160,6 +208,16 @@ void Engine::DropRole() {
   role_.reset();
   builder_.reset();
   ready_.reset();
+}
+
+void Engine::DropEverything() {
+  DropRole();
+  guard_.Rest();
+  usage_due_ = absl::InfiniteFuture();
+  // Queued work may still use the memory. If the device has failed, none does.
+  device_.Wait(device_.Record(), kDeviceTimeout).IgnoreError();
+  holdings_.reset();
+  model_.reset();
 }
 
 // A peer may get a plan, and dial, before this worker has it. Such a link waits.
@@ -182,10 +240,20 @@ void Engine::AdoptLinks() {
   if (!adopted.ok()) ReportFault(adopted, /*own_fault=*/false);
 }
 
-void Engine::AnswerSurvey(const cluster::Survey& survey) {
+void Engine::AnswerSurvey(cluster::Survey survey) {
+  // A device that still holds a plan may have no room to be measured again.
+  const bool measures = survey.working_set_bytes() > 0;
+  const bool remembers = measures && speed_ && holdings_;
+  if (remembers) survey.clear_working_set_bytes();
+
   absl::StatusOr<cluster::SurveyResult> result =
-      Surveyor{device_, bell_, options_.incarnation, options_.coordinator.host}.Run(survey);
+      Surveyor{device_, bell_, incarnation_, options_.coordinator.host}.Run(survey);
   if (!result.ok()) return ReportFault(result.status(), /*own_fault=*/true);
+    if (remembers) {
+    result->MergeFrom(*speed_);
+  } else if (measures) {
+    speed_.emplace(*result).clear_links();
+  }
   cluster::WorkerMessage message;
   *message.mutable_survey() = *std::move(result);
   options_.send(std::move(message));
@@ -217,8 +285,18 @@ void Engine::ReportUsage() {
   options_.send(std::move(message));
 }
 
+void Engine::ReportWrongResult(const absl::Status& status) {
+  wrong_result_ = status;
+  log_.Warning("quarantined: ", status.message());
+  cluster::WorkerMessage message;
+  message.mutable_integrity_fault()->set_cause(std::string(status.message()));
+  options_.send(std::move(message));
+  DropEverything();
+}
+
 // The role ends here. The coordinator decides what comes next, and says so with a new plan.
 void Engine::ReportFault(const absl::Status& status, bool own_fault) {
+  if (IsWrongResult(status)) return ReportWrongResult(status);
   log_.Info("plan ", plan_.epoch(), " stopped: ", status.message());
   cluster::WorkerMessage message;
   cluster::Fault& fault =

@@ -11,6 +11,7 @@
 #include "absl/synchronization/mutex.h"
 #include "common/logger.h"
 #include "worker/holdings.h"
+#include "worker/integrity/device_guard.h"
 #include "worker/link/connector.h"
 #include "worker/plan_view.h"
 #include "worker/role_builder.h"
@@ -23,33 +24,40 @@ namespace shoal {
 class Engine {
  public:
   struct Options {
-    uint64_t incarnation = 0;
+    
     Address coordinator;
     ModelOptions model;
     std::function<void(cluster::WorkerMessage)> send;  // To the coordinator. Must not block.
   };
 
   Engine(Options options, Device& device, const Doorbell& bell, const Logger& log)
-      : options_(std::move(options)), device_(device), bell_(bell), log_(log) {}
+      : options_(std::move(options)), device_(device), bell_(bell), log_(log), guard_(device) {}
 
   // Works until Stop().
   void Run();
 
   // These may be called from any thread.
+    // Forgets all that came under the last membership, but keeps the weights.
+  void BeginMembership(uint64_t incarnation);
   void Post(cluster::CoordinatorMessage message);
   void Offer(AcceptedLink link);
   void Stop();
 
  private:
   void ReadMail();
-  void ApplyPlan();
+    void ApplyPlan();
+  void Guard();
+  void Retest();
   absl::Status OpenModel();
   absl::Status Load(const PlanView& view);
   absl::Status TakeRole(const PlanView& view, cluster::PlanProgress& progress);
-  void DropRole();
+    void DropRole();
+  void DropEverything();
   void AdoptLinks();
-  void AnswerSurvey(const cluster::Survey& survey);
+  void AnswerSurvey(cluster::Survey survey);
   void ReportUsage();
+    // The device is not trusted again until it passes Retest().
+  void ReportWrongResult(const absl::Status& status);
   void ReportFault(const absl::Status& status, bool own_fault);
 
   const Options options_;
@@ -59,15 +67,20 @@ class Engine {
 
   absl::Mutex mutex_;
   std::vector<cluster::CoordinatorMessage> mail_ ABSL_GUARDED_BY(mutex_);
+    uint64_t next_incarnation_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<AcceptedLink> offered_ ABSL_GUARDED_BY(mutex_);
   std::atomic<uint64_t> newest_epoch_ = 0;  // A newer plan cuts a load short.
   std::atomic<bool> stopping_ = false;
 
   // Run()'s thread alone uses the rest.
   std::vector<cluster::CoordinatorMessage> reading_;
+    uint64_t incarnation_ = 0;
   cluster::Plan plan_;
   std::unique_ptr<WorkerModel> model_;
   std::optional<Holdings> holdings_;
+    DeviceGuard guard_;
+  absl::Status wrong_result_;
+  std::optional<cluster::SurveyResult> speed_;  // Of the device, without links.
   uint64_t loaded_bytes_ = 0;
   std::unique_ptr<Role> role_;
   std::optional<RoleBuilder> builder_;  // For as long as the role.

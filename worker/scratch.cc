@@ -5,13 +5,15 @@
 
 #include "common/size.h"
 #include "common/status_macros.h"
-#include "worker/tensor_reader.h"
+#include "kernels/device_timeout.h"
+#include "kernels/memory_check.h"
 
 namespace shoal {
 
 absl::StatusOr<Scratch> Scratch::Create(Device& device, const ScratchSizes& sizes) {
   Scratch scratch(device);
   SHOAL_ASSIGN_OR_RETURN(scratch.memory_, device.Allocate(sizes.device_bytes()));
+  SHOAL_RETURN_IF_ERROR(TestMemory(device, scratch.memory_.bytes()));
   SHOAL_ASSIGN_OR_RETURN(scratch.staging_, device.AllocateStaging(sizes.staging));
   size_t used = 0;
   const auto place = [&]<typename T>(DeviceSpan<T>& buffer, size_t bytes) {
@@ -45,7 +47,6 @@ absl::StatusOr<Scratch> Scratch::Create(Device& device, const ScratchSizes& size
   return scratch;
 }
 
-// Besides starting the counters, this makes the system back all of it now, not in the first prompt.
 absl::Status Scratch::Clear() {
   std::memset(staging_.data(), 0, staging_.size());
   for (size_t done = 0; done < memory_.size(); done += staging_.size()) {

@@ -10,6 +10,7 @@
 #include "common/host.h"
 #include "common/random.h"
 #include "common/status_macros.h"
+#include "common/utf8.h"
 #include "common/watchdog.h"
 #include "proto/outbox.h"
 #include "proto/transport.h"
@@ -22,6 +23,12 @@ namespace {
 
 constexpr absl::Duration kRetryPeriod = absl::Milliseconds(200);
 
+// CPUs have none of their own, so they are known by their host and node.
+std::string UuidOf(const Device& device, const std::string& label) {
+  if (!device.info().uuid.empty()) return device.info().uuid;
+  return ToValidUtf8(absl::StrCat(HostName(), "/", label));
+}
+
 class Worker {
  public:
   Worker(const WorkerOptions& options, Device& device, const Doorbell& bell, const Logger& log,
@@ -30,13 +37,13 @@ class Worker {
         bell_(bell),
         log_(log),
         stop_(stop),
-        incarnation_(RandomId()),
-        engine_({incarnation_, options.coordinator, options.model,
+        engine_({options.coordinator, options.model,
                  [this](auto message) { Send(std::move(message)); }},
                 device, bell, log) {
     join_.set_protocol(cluster::PROTOCOL_VERSION);
     join_.set_name(options.name);
-    join_.set_incarnation(incarnation_);
+    join_.set_incarnation(RandomId());
+    join_.set_device_uuid(UuidOf(device, options.device_label));
     join_.set_pid(getpid());
     join_.set_host(SharedMemoryDomain());
     join_.set_device(options.device_label);
@@ -44,8 +51,9 @@ class Worker {
     join_.set_kernels(device.info().kernels);
     join_.set_threads(device.info().threads);
     join_.set_cpus(UsableCpus());
-    join_.set_memory_bytes(options.memory_bytes.value_or(PlannableMemory()));
-    join_.set_memory_is_the_hosts(!options.memory_bytes);
+        const std::optional<uint64_t> own_memory = device.info().memory_bytes;
+    join_.set_memory_bytes(options.memory_bytes.value_or(own_memory.value_or(PlannableMemory())));
+    join_.set_memory_is_the_hosts(!options.memory_bytes && !own_memory);
     if (device.info().kind != "cpu") {
       const absl::StatusOr<int> nccl = NcclVersion();
       join_.set_nccl_version(nccl.value_or(0));
@@ -66,7 +74,11 @@ class Worker {
       bool joined = false;
       absl::Status status = Attend(joined);
       if (!absl::IsUnavailable(status)) return status;
-      if (joined) last_seen = absl::Now();
+            if (joined) {
+        last_seen = absl::Now();
+        Reincarnate();
+      }
+
       if (absl::Now() - last_seen > options_.join_timeout) {
         return WithContext(status,
                            absl::StrCat("could not join ", options_.coordinator.ToString(), " in ",
@@ -82,13 +94,20 @@ class Worker {
   }
 
  private:
+    // The cluster has gone on without it, so nothing that it has said or been told counts any more.
+  void Reincarnate() {
+    listener_.reset();
+    join_.set_previous_incarnation(join_.incarnation());
+    join_.set_incarnation(RandomId());
+  }
+
   // The route to the coordinator may not exist until the coordinator does.
   absl::Status ListenOnce() {
     if (listener_) return absl::OkStatus();
     SHOAL_ASSIGN_OR_RETURN(const std::string own_host, LocalHostToward(options_.coordinator));
     Address address = options_.advertise;
     if (address.host.empty()) address.host = own_host;
-    auto listener = LinkListener::Start(address, incarnation_, bell_, [this](AcceptedLink link) {
+    auto listener = LinkListener::Start(address, join_.incarnation(), bell_, [this](AcceptedLink link) {
       engine_.Offer(std::move(link));
     });
     if (!listener.ok()) {
@@ -109,9 +128,18 @@ class Worker {
     grpc::ClientContext context;
     std::atomic<bool> welcomed = false;
     const absl::Time greeting_deadline = absl::Now() + kGreetingTimeout;
+        std::optional<absl::Time> leave_deadline;
     const Watchdog watchdog(kRetryPeriod, [&] {
-      if (stop_.HasBeenNotified() || (!welcomed && absl::Now() > greeting_deadline)) {
-        context.TryCancel();
+      const absl::Time now = absl::Now();
+      if (!welcomed) {
+        if (stop_.HasBeenNotified() || now > greeting_deadline) context.TryCancel();
+      } else if (leave_deadline) {
+        if (now > *leave_deadline) context.TryCancel();
+      } else if (stop_.HasBeenNotified()) {
+        leave_deadline = now + options_.drain_timeout;
+        cluster::WorkerMessage message;
+        message.set_leaving(true);
+        Send(std::move(message));
       }
     });
     const auto stream = stub->Attend(&context);
@@ -126,12 +154,14 @@ class Worker {
     std::string refusal;
     for (cluster::CoordinatorMessage message; refusal.empty() && stream->Read(&message);) {
       refusal = message.refusal();
-      if (!refusal.empty()) {
+            if (!refusal.empty() || message.released()) {
         context.TryCancel();
       } else if (!welcomed.exchange(true)) {
+        engine_.BeginMembership(join_.incarnation());
+
         log_.Info("joined ", options_.coordinator.ToString(), " from ", join_.address());
       }
-      if (message.has_plan()) join_.set_last_epoch(message.plan().epoch());
+      if (message.has_plan()) *join_.mutable_last_plan() = message.plan();
       engine_.Post(std::move(message));
       message = {};
     }
@@ -162,7 +192,7 @@ class Worker {
   const Doorbell& bell_;
   const Logger& log_;
   const absl::Notification& stop_;
-  const uint64_t incarnation_;
+  
   cluster::Join join_;
   absl::Mutex mutex_;
   Outbox<cluster::WorkerMessage>* outbox_ ABSL_GUARDED_BY(mutex_) = nullptr;
@@ -175,8 +205,12 @@ class Worker {
 absl::Status RunWorker(const WorkerOptions& options, const Logger& log,
                        const absl::Notification& stop) {
   SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, OpenDevice(options.device));
+    return RunWorker(options, *device, log, stop);
+}
+
+absl::Status RunWorker(const WorkerOptions& options, Device& device, const Logger& log, const absl::Notification& stop) {
   SHOAL_ASSIGN_OR_RETURN(const Doorbell bell, Doorbell::Create());
-  return Worker(options, *device, bell, log, stop).Run();
+  return Worker(options, device, bell, log, stop).Run();
 }
 
 }  // namespace shoal

@@ -27,12 +27,17 @@ struct WorkerOptions {
   std::optional<uint64_t> memory_bytes;  // By default, what the host has free.
   ModelOptions model;
   absl::Duration join_timeout = absl::Minutes(10);
+  // How long it goes on working after `stop`, while another takes over.
+  absl::Duration drain_timeout = absl::Seconds(25);
 };
 
 // Joins the coordinator, waiting for it if need be, and works until `stop`. If the coordinator is
 // lost, the worker keeps its weights and joins again.
 absl::Status RunWorker(const WorkerOptions& options, const Logger& log,
                        const absl::Notification& stop);
+// Likewise on a device that is open already.
+absl::Status RunWorker(const WorkerOptions& options, Device& device, const Logger& log, const absl::Notification& stop);
+
 
 }  // namespace shoal
 

@@ -1,6 +1,7 @@
 add_library(shoal_planner STATIC
   assess.cc
   layout.cc
+    patch.cc
   plan.cc
   predictor.cc
   rebalance.cc

@@ -45,6 +45,17 @@ Words Shoal(const Words& arguments) {
   return Words{self.parent_path() / "../../shoal"} + arguments;
 }
 
+Words WorkerCommand(const std::string& coordinator, const std::string& name, const Words& flags) {
+  return Shoal({"worker", "--join", coordinator, "--name", name, "--threads", "1"}) + flags;
+}
+
+v1::WorkerStatus Named(const v1::ClusterStatus& status, const std::string& name) {
+  for (const v1::WorkerStatus& worker : status.workers()) {
+    if (worker.name() == name) return worker;
+  }
+  return {};
+}
+
 bool Eventually(const std::function<bool()>& condition) {
   for (const absl::Time deadline = absl::Now() + kPatience; absl::Now() < deadline;) {
     if (condition()) return true;

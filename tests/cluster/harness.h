@@ -23,6 +23,13 @@ Words operator+(Words first, const Words& second);
 // The built binary, with these arguments.
 Words Shoal(const Words& arguments);
 
+// A worker with one thread.
+Words WorkerCommand(const std::string& coordinator, const std::string& name,
+                    const Words& flags = {});
+
+// Empty if there is no such worker.
+v1::WorkerStatus Named(const v1::ClusterStatus& status, const std::string& name);
+
 // False if a generous deadline passes first.
 bool Eventually(const std::function<bool()>& condition);
 

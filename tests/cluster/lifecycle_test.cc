@@ -30,17 +30,6 @@ double CpuSeconds(int64_t pid) {
   return (std::stod(stat.at(11)) + std::stod(stat.at(12))) / sysconf(_SC_CLK_TCK);
 }
 
-Words Worker(const std::string& coordinator, const std::string& name, const Words& flags = {}) {
-  return Shoal({"worker", "--join", coordinator, "--name", name, "--threads", "1"}) + flags;
-}
-
-v1::WorkerStatus Named(const v1::ClusterStatus& status, const std::string& name) {
-  for (const v1::WorkerStatus& worker : status.workers()) {
-    if (worker.name() == name) return worker;
-  }
-  return {};
-}
-
 TEST(Lifecycle, StoppingServeLeavesNoOrphan) {
   const TestModel model;
   for (const int signal : {SIGKILL, SIGTERM, SIGINT}) {
@@ -93,8 +82,8 @@ TEST(Lifecycle, AnIdleClusterSleeps) {
 TEST(Lifecycle, WorkersWaitForTheCoordinatorAndKeepTheirWeightsWhenItRestarts) {
   const TestModel model;
   const std::string address = FreeAddress();
-  Program a(Worker(address, "a"));
-  Program b(Worker(address, "b"));
+  Program a(WorkerCommand(address, "a"));
+  Program b(WorkerCommand(address, "b"));
   a.AwaitLog("waiting for the coordinator");
   b.AwaitLog("waiting for the coordinator");
   std::string expected;
@@ -115,9 +104,9 @@ TEST(Lifecycle, AStreamOutlivesDeadAndFrozenWorkers) {
   EXPECT_EQ(cluster.HttpGet("/readyz"), "503 waiting for workers: 0 of 4 have joined\n");
   std::deque<Program> workers;
   for (const char* name : {"a", "b", "c", "d"})
-    workers.emplace_back(Worker(cluster.address(), name));
+    workers.emplace_back(WorkerCommand(cluster.address(), name));
   const std::string expected = BitsOf(cluster.client().Generate(LongRequest()));
-  const Program spare(Worker(cluster.address(), "spare"));
+  const Program spare(WorkerCommand(cluster.address(), "spare"));
   ASSERT_TRUE(Eventually([&] { return Named(cluster.status(), "spare").state() == "spare"; }));
 
   EXPECT_TRUE(BitsDespite(cluster, [&] { workers[1].process().Signal(SIGKILL); }) == expected);
@@ -144,15 +133,15 @@ TEST(Lifecycle, SaysWhatIsWrongWithAWorker) {
   const TestModel model;
   const TestModel other({.layers = 3});
   TestCluster cluster({"coordinator", model.path()});
-  Program wrong(Worker(cluster.address(), "wrong", {"--model", other.path()}));
+  Program wrong(WorkerCommand(cluster.address(), "wrong", {"--model", other.path()}));
   EXPECT_EQ(wrong.ExitCode(), 1);
   EXPECT_THAT(wrong.log(), HasSubstr("differs from the coordinator's " + model.path()));
 
-  const Program small(Worker(cluster.address(), "small", {"--memory", "1MiB"}));
+  const Program small(WorkerCommand(cluster.address(), "small", {"--memory", "1MiB"}));
   EXPECT_TRUE(
       Eventually([&] { return absl::StrContains(cluster.status().detail(), "does not fit"); }));
 
-  Program alone(Worker(FreeAddress(), "alone", {"--join-timeout", "1"}));
+  Program alone(WorkerCommand(FreeAddress(), "alone", {"--join-timeout", "1"}));
   EXPECT_EQ(alone.ExitCode(), 1);
   EXPECT_THAT(alone.log(), HasSubstr("could not join 127.0.0.2:"));
 }

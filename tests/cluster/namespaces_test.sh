@@ -3,33 +3,11 @@
 # Usage: namespaces_test.sh SHOAL MODEL
 set -euo pipefail
 
-# Everything happens in new namespaces, which vanish with this script's last process.
-if [[ ${1:-} != --inside ]]; then
-  isolate=(unshare --net --mount --pid --fork --kill-child --mount-proc)
-  ((EUID == 0)) || isolate+=(--map-root-user)
-  if ! "${isolate[@]}" true; then
-    echo "This user cannot make namespaces. Run the tests as root, or allow user namespaces." >&2
-    exit 77
-  fi
-  exec "${isolate[@]}" "$0" --inside "$@"
-fi
-shoal=$2
-model=$3
-PATH=$PATH:/usr/sbin:/sbin
-
-mount -t tmpfs none /run
-ip link set lo up
-ip link add switch type bridge
-ip address add 10.77.0.1/24 dev switch
-ip link set switch up
-for host in 2 3 4; do
-  ip netns add "host$host"
-  ip link add "port$host" type veth peer name eth0 netns "host$host"
-  ip link set "port$host" master switch up
-  ip -n "host$host" address add "10.77.0.$host/24" dev eth0
-  ip -n "host$host" link set eth0 up
-  ip -n "host$host" link set lo up
-done
+# shellcheck source=tests/support/hosts.sh
+source "$(dirname "$0")/../support/hosts.sh"
+shoal=$1
+model=$2
+add_hosts 2 3 4
 
 request=(--raw --prompt "across three hosts" --seed 1 --max-tokens 24 --ignore-eos --logprobs 2 --json)
 bits() { python3 -c 'import json, sys; t = json.load(sys.stdin)["tokens"]; assert len(t) == 24; print(t)'; }

@@ -3,6 +3,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "common/file.h"
+#include "coordinator/expert_count_store.h"
+#include "coordinator/roster.h"
 #include "tests/coordinator/recorder.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/synthetic_model.h"
@@ -19,6 +21,7 @@ struct FakeWorker final : WorkerLine {
     if (message.has_survey()) surveyed = true;
     if (message.has_step()) steps.push_back(message.step());
     if (message.has_cancel()) cancel = message.cancel();
+    if (message.has_check()) check = message.check();
     if (message.has_refusal()) refusal = message.refusal();
   }
   void HangUp() override { hung_up = true; }
@@ -26,6 +29,7 @@ struct FakeWorker final : WorkerLine {
   cluster::Plan plan;
   std::vector<cluster::Step> steps;
   cluster::Cancel cancel;
+  cluster::Check check;
   std::string refusal;
   bool surveyed = false;
   bool hung_up = false;
@@ -50,6 +54,7 @@ class CoordinatorTest : public testing::Test {
     join.set_threads(1);
     join.set_cpus(8);
     join.set_device("cpu");
+    join.set_device_kind("cpu");
     join.set_memory_bytes(memory);
     coordinator_->Join(join, worker);
     cluster::WorkerMessage answer;
@@ -182,6 +187,36 @@ TEST_F(CoordinatorTest, KeepsKvThroughAPlanThatLeavesTheStagesAlone) {
   FinishLoading({&a_, &b_});
   EXPECT_EQ(a_.steps.back().epoch(), a_.plan.epoch());
   EXPECT_EQ(a_.steps.back().sequences(0).first_position(), 3);
+}
+
+TEST_F(CoordinatorTest, VouchesForWorkOnlyOnceEveryWorkerHasPassedALaterCanary) {
+  ServeARequest();
+  const absl::Time before = absl::Now();
+  coordinator_->CheckSoon();
+  cluster::WorkerMessage passed;
+  passed.set_passed_round(a_.check.round());
+  coordinator_->Hear(a_, passed);
+  coordinator_->Hear(a_, passed);
+  EXPECT_LT(coordinator_->trust().vouched_until, before);
+  const absl::Time begun = absl::Now();
+  coordinator_->Hear(b_, passed);
+  EXPECT_GE(coordinator_->trust().vouched_until, before);
+  EXPECT_LE(coordinator_->trust().vouched_until, begun);
+}
+
+TEST_F(CoordinatorTest, AQuarantineOutlastsTheWorkersProcess) {
+  ServeARequest();
+  cluster::WorkerMessage fault;
+  fault.mutable_integrity_fault()->set_cause("canary: wrong");
+  coordinator_->Hear(b_, fault);
+  EXPECT_EQ(coordinator_->trust().quarantines, 1);
+  FinishLoading({&a_});
+  coordinator_->Leave(b_);
+  Join(c_, "b");
+  coordinator_->Leave(a_);
+  EXPECT_THAT(coordinator_->Status().detail(),
+              HasSubstr("a is lost; b is quarantined: canary: wrong"));
+  EXPECT_EQ(c_.plan.epoch(), 0);
 }
 
 TEST_F(CoordinatorTest, SaysWhereTheTimeGoes) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "common/size.h"
 #include "kernels/shapes.h"
@@ -93,6 +94,7 @@ TEST(Scheduler, AnyMixOfArrivalsCancelsAndRestartsGivesEachRequestItsOwnTokens) 
     FakePipeline pipeline(limits.kv_pages);
     std::deque<cluster::Step> in_flight;
     std::map<uint64_t, Request> requests;
+    std::set<uint64_t> met_nan;
 
     for (int turn = 0; turn < 300 || scheduler.running() + scheduler.waiting() > 0; ++turn) {
       ASSERT_LT(turn, 100000) << "no progress";
@@ -101,9 +103,19 @@ TEST(Scheduler, AnyMixOfArrivalsCancelsAndRestartsGivesEachRequestItsOwnTokens) 
         const int max_tokens = below(kContext - prompt.size() + 1);
         Request request = RequestFor(prompt, max_tokens, std::make_shared<Recorder>());
         request.score_prompt = below(4) == 0;
+        request.background = below(3) == 0;
         requests[scheduler.Add(request)] = request;
       }
-      if (turn < 300 && below(50) == 0) scheduler.End(1 + below(25), absl::CancelledError(""));
+      if (turn < 300 && below(50) == 0 && !requests.empty()) {
+        scheduler.End(std::next(requests.begin(), below(requests.size()))->first,
+                      absl::CancelledError(""));
+      }
+      if (turn < 300 && below(100) == 0) {
+        scheduler.Distrust();
+        pipeline = FakePipeline(limits.kv_pages);
+        in_flight.clear();
+      }
+      if (below(5) == 0) scheduler.Retry(scheduler.newest_suspicion());
       if (turn < 300 && below(200) == 0) {
         scheduler.Restart(limits);
         pipeline = FakePipeline(limits.kv_pages);
@@ -123,7 +135,12 @@ TEST(Scheduler, AnyMixOfArrivalsCancelsAndRestartsGivesEachRequestItsOwnTokens) 
       }
       ASSERT_LE(in_flight.size(), limits.steps_in_flight);
       if (!in_flight.empty()) {
-        ASSERT_OK(scheduler.Complete(pipeline.Run(in_flight.front())));
+        cluster::StepResult result = pipeline.Run(in_flight.front());
+        if (auto& first = *result.mutable_sequences(0);
+            below(40) == 0 && met_nan.insert(first.id()).second) {
+          first.set_not_finite(true);
+        }
+        ASSERT_OK(scheduler.Complete(result));
         in_flight.pop_front();
       }
     }
@@ -132,7 +149,8 @@ TEST(Scheduler, AnyMixOfArrivalsCancelsAndRestartsGivesEachRequestItsOwnTokens) 
     for (const auto& [id, request] : requests) {
       const auto& recorder = static_cast<const Recorder&>(*request.observer);
       ASSERT_TRUE(recorder.outcome);
-      if (!recorder.outcome->status.ok()) continue;
+      if (absl::IsCancelled(recorder.outcome->status)) continue;
+      EXPECT_OK(recorder.outcome->status);
       const auto expected = FakePipeline::Predictions(request.prompt, request.max_tokens);
       const auto reply = expected.end() - request.max_tokens;
       EXPECT_EQ(recorder.tokens, std::vector(reply, expected.end()));
@@ -203,8 +221,65 @@ TEST(Scheduler, ANanFailsItsOwnRequestAndAWrongResultChangesNothing) {
   result.mutable_sequences(0)->set_not_finite(true);
   ASSERT_OK(scheduler.Complete(result));
   RunToEnd(scheduler, pipeline);
-  EXPECT_THAT(bad->outcome->status, FailsWith("NaN"));
   EXPECT_EQ(good->tokens, FakePipeline::Predictions({2}, 3));
+  ASSERT_FALSE(bad->outcome) << "the workers are checked first";
+
+  scheduler.Retry(scheduler.newest_suspicion());
+  ASSERT_TRUE(scheduler.NextStep(step));
+  result = pipeline.Run(step);
+  result.mutable_sequences(0)->set_not_finite(true);
+  ASSERT_OK(scheduler.Complete(result));
+  EXPECT_THAT(bad->outcome->status, FailsWith("NaN"));
+}
+
+TEST(Scheduler, AfterAFaultOnlyTheStreamThatWasSentAWrongResultEnds) {
+  Scheduler scheduler(0);
+  scheduler.Restart({.kv_pages = 8, .step_rows = 64, .steps_in_flight = 1});
+  FakePipeline pipeline(8);
+  const auto spoilt = std::make_shared<Recorder>();
+  const auto sound = std::make_shared<Recorder>();
+  scheduler.Add(RequestFor({1}, 30, spoilt));
+  scheduler.Add(RequestFor({2}, 30, sound));
+  cluster::Step step;
+  for (int token = 1; token <= 20; ++token) {
+    ASSERT_TRUE(scheduler.NextStep(step));
+    cluster::StepResult result = pipeline.Run(step);
+    if (token == 7) result.mutable_sequences(0)->mutable_rows(0)->set_logprob(-1);
+    ASSERT_OK(scheduler.Complete(result));
+  }
+  scheduler.Distrust();
+  ASSERT_TRUE(scheduler.NextStep(step));
+  ASSERT_OK(scheduler.Complete(pipeline.Run(step)));
+  EXPECT_EQ(sound->tokens.size(), 21) << "one step checks them all";
+  RunToEnd(scheduler, pipeline);
+  EXPECT_EQ(spoilt->outcome->status.code(), absl::StatusCode::kDataLoss);
+  EXPECT_THAT(spoilt->outcome->status, FailsWith("from token 7 of the reply"));
+  EXPECT_EQ(sound->tokens, FakePipeline::Predictions({2}, 30));
+}
+
+TEST(Scheduler, BackgroundWorkGivesUpItsPagesAndItsRows) {
+  Scheduler scheduler(0);
+  scheduler.Restart({.kv_pages = 8, .step_rows = 64, .steps_in_flight = 1});
+  FakePipeline pipeline(8);
+  for (int i = 0; i < 20; ++i) {
+    Request request = RequestFor({i}, 20, std::make_shared<Recorder>());
+    request.background = true;
+    scheduler.Add(request);
+  }
+  const auto next_ids = [&] {
+    cluster::Step step;
+    EXPECT_TRUE(scheduler.NextStep(step));
+    EXPECT_OK(scheduler.Complete(pipeline.Run(step)));
+    std::vector<uint64_t> ids;
+    for (const auto& sequence : step.sequences()) ids.push_back(sequence.id());
+    return ids;
+  };
+  EXPECT_EQ(next_ids().size(), 8);
+  const uint64_t urgent = scheduler.Add(RequestFor(Counting(40), 3, std::make_shared<Recorder>()));
+  EXPECT_THAT(next_ids(), ElementsAre(urgent));
+  EXPECT_THAT(next_ids(), ElementsAre(urgent, testing::_));
+  EXPECT_THAT(next_ids(), ElementsAre(urgent, testing::_));
+  EXPECT_EQ(next_ids().size(), 8);
 }
 
 TEST(Scheduler, CountsOnlyGeneratedTokensForPenalties) {

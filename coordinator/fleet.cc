@@ -1,0 +1,524 @@
+#include "coordinator/fleet.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "common/status_macros.h"
+#include "common/utf8.h"
+#include "coordinator/status_report.h"
+
+namespace shoal {
+namespace {
+
+using Standing = Member::Standing;
+
+constexpr absl::Duration kSilenceLimit = absl::Seconds(9);
+// For a survey, a load or a step that makes no progress although its workers are alive.
+constexpr absl::Duration kStallLimit = absl::Minutes(10);
+constexpr absl::Duration kLocalJoinLimit = absl::Minutes(2);
+// After a restart, for the rest of the workers that still hold the last plan.
+constexpr absl::Duration kRejoinLimit = absl::Seconds(5);
+// A broken link usually means a dead worker. The pause lets that news arrive first.
+constexpr absl::Duration kRecoveryPause = absl::Milliseconds(250);
+constexpr int kFaultsBeforeFailing = 3;
+constexpr absl::Duration kSetAsideTime = absl::Minutes(5);
+
+void Refuse(WorkerLine& line, absl::string_view cause) {
+  cluster::CoordinatorMessage message;
+  message.set_refusal(std::string(cause));
+  line.Send(std::move(message));
+}
+
+absl::Status NoSuchWorker(const std::string& name) {
+  return absl::NotFoundError(absl::StrCat("no worker is named ", name, "; see the status"));
+}
+
+}  // namespace
+
+Fleet::Fleet(const ServedModel& model, const ExpertCountStore& counts, Listener& listener,
+             const Logger& log)
+    : model_(model),
+      counts_(counts),
+      listener_(listener),
+      log_(log),
+      started_(absl::Now()),
+      survey_(ProbeFor(model.spec), model.options.grpc_links_only, model.options.without_nccl),
+      last_progress_(started_) {
+  ReviewMembers();
+}
+
+void Fleet::Enter(Phase phase, std::string detail) {
+  const Phase before = std::exchange(phase_, phase);
+  detail_ = std::move(detail);
+  if (phase == before) return;
+  last_progress_ = absl::Now();
+  if (before == Phase::kServing) listener_.OnPause();
+}
+
+void Fleet::Fail(const absl::Status& cause) {
+  failure_ = {cause.code(), absl::StrCat(cause.message(), roster_.DescribeAbsent())};
+  if (!StartingLocally()) log_.Warning(failure_.message());
+  Enter(Phase::kWaiting, std::string(failure_.message()));
+}
+
+void Fleet::Stop() {
+  Enter(Phase::kStopped, "the coordinator is stopping");
+  ReleaseLeavers();
+}
+
+void Fleet::Join(const cluster::Join& join, WorkerLine& line) {
+  if (stopped()) return line.HangUp();
+  if (const Member* before = roster_.Find(join.previous_incarnation())) {
+    before->line->HangUp();
+    Lose(*before, "it connected again");
+  }
+  if (const absl::Status added = roster_.Add(join, line, absl::Now()); !added.ok()) {
+    log_.Warning("refused worker ", join.name(), ": ", added.message());
+    return Refuse(line, added.message());
+  }
+  const Member& member = roster_.members().back();
+  log_.Info("worker ", join.name(), " joined from ", join.address(),
+            member.quarantine ? ", and stays quarantined" : "");
+  line.Send({});
+  ReviewMembers();
+}
+
+void Fleet::Leave(WorkerLine& line) {
+  if (const Member* member = roster_.Find(line)) Lose(*member, "its connection closed");
+}
+
+void Fleet::Lose(const Member& member, const std::string& cause) {
+  if (!stopped()) {
+    if (member.leaving && !InPlan(member)) {
+      log_.Info("worker ", member.join.name(), " has left");
+    } else {
+      log_.Warning("lost worker ", member.join.name(), ": ", cause);
+    }
+    if (InPlan(member) && HasPlan()) ++failovers_;
+    if (InPlan(member)) Enter(Phase::kWaiting, "");
+  }
+  if (handover_ && handover_->next.PartOf(member) != nullptr) handover_.reset();
+  roster_.Remove(member);
+  ReviewMembers();
+}
+
+void Fleet::SendAway(const Member& member, const std::string& cause) {
+  roster_.Distrust(member);
+  Refuse(*member.line, cause);
+  Lose(member, cause);
+}
+
+void Fleet::Hear(Member& member, const cluster::WorkerMessage& message) {
+  if (message.has_leaving()) {
+    member.leaving = true;
+    log_.Info("worker ", member.join.name(), " is leaving");
+    return ReviewMembers();
+  }
+  if (stopped()) return;
+  if (message.has_worker_fault()) {
+    OnWorkerFault(member, message.worker_fault().cause());
+  } else if (message.has_integrity_fault()) {
+    Quarantine(member, message.integrity_fault().cause());
+  } else if (message.has_passed_round() && message.passed_round() == 0 && member.retesting) {
+    log_.Info("worker ", member.join.name(), " has passed its test, and is readmitted");
+    roster_.Readmit(member.join.name());
+    ReviewMembers();
+  } else if (message.has_survey() && member.surveyed_since) {
+    survey_.Record(member, message.survey(), roster_.members());
+    ReviewMembers();
+  } else if (message.has_progress()) {
+    OnProgress(member, message.progress());
+  } else if (message.has_link_fault() && message.link_fault().epoch() == epoch_) {
+    // Both ends report, and it may be the second that knows why.
+    link_faults_.Report(member, message.link_fault());
+    const std::string cause = absl::StrCat(member.join.name(), ": ", message.link_fault().cause());
+    if (message.link_fault().damaged_from() != 0) log_.Warning(cause);
+    if (HasPlan() && InPlan(member)) Recover(cause);
+  }
+}
+
+void Fleet::OnWorkerFault(Member& member, const std::string& cause) {
+  const std::vector<std::string>& local = model_.options.local_workers;
+  if (StartingLocally() && std::count(local.begin(), local.end(), member.join.name()) > 0) {
+    failure_ =
+        absl::FailedPreconditionError(absl::StrCat("worker ", member.join.name(), ": ", cause));
+    return Enter(Phase::kStopped, std::string(failure_.message()));
+  }
+  SendAway(member, cause);
+}
+
+void Fleet::Quarantine(Member& member, const std::string& cause) {
+  const bool known = member.quarantine && !member.retesting;
+  roster_.Quarantine(member, ToValidUtf8(cause));
+  if (known) return;
+  ++quarantines_;
+  log_.Warning("quarantined worker ", member.join.name(), " (device ", member.join.device_uuid(),
+               "): ", cause);
+  if (InPlan(member) && HasPlan()) ++failovers_;
+  if (InPlan(member)) Enter(Phase::kWaiting, "");
+  if (handover_ && handover_->next.PartOf(member) != nullptr) handover_.reset();
+  if (std::exchange(member.has_served, false)) {
+    // Steps that are in flight must not be heard, even if the plan no longer has this worker.
+    if (HasPlan()) Enter(Phase::kWaiting, "");
+    listener_.OnDistrust();
+  }
+  ReviewMembers();
+}
+
+absl::Status Fleet::Unquarantine(const std::string& name) {
+  Member* member = roster_.Find(name);
+  if (member == nullptr) return roster_.Readmit(name) ? absl::OkStatus() : NoSuchWorker(name);
+  if (!member->quarantine) return absl::FailedPreconditionError(name + " is not quarantined");
+  member->retesting = true;
+  cluster::CoordinatorMessage message;
+  message.mutable_check()->set_afresh(true);
+  member->line->Send(std::move(message));
+  return absl::OkStatus();
+}
+
+absl::Status Fleet::Drain(const std::string& name, bool undo) {
+  Member* member = roster_.Find(name);
+  if (member == nullptr) return NoSuchWorker(name);
+  if (stopped()) return absl::UnavailableError(detail_);
+  member->drained = !undo;
+  if (undo) {
+    member->considered = false;
+    handover_.reset();
+    ReviewMembers();
+    return absl::OkStatus();
+  }
+  const absl::Status replaced = ReplaceWithdrawn();
+  if (replaced.ok()) return replaced;
+  member->drained = false;
+  return absl::FailedPreconditionError(
+      absl::StrCat("the other workers cannot take over from ", name, ": ", replaced.message()));
+}
+
+void Fleet::ReviewMembers() {
+  if (stopped()) return ReleaseLeavers();
+  if (!deployment_) {
+    PlanFirst();
+    return ReleaseLeavers();
+  }
+  survey_.Advance(roster_.members(), absl::Now());
+  if (phase_ == Phase::kWaiting) Repair();
+  ReplaceWithdrawn().IgnoreError();
+  ReleaseLeavers();
+  // A load is left to finish first, and then this is called again.
+  if (!serving() || handover_) return;
+  bool newcomers = false;
+  for (Member& member : roster_.members()) {
+    if (member.standing() != Standing::kGood) continue;
+    if (!std::exchange(member.considered, true)) newcomers = true;
+  }
+  if (newcomers) Improve(deployment_->counts).IgnoreError();
+}
+
+void Fleet::PlanFirst() {
+  const ServingOptions& options = model_.options;
+  const size_t joined =
+      std::count_if(roster_.members().begin(), roster_.members().end(), [](const Member& member) {
+        return !member.quarantine && !member.leaving && !member.drained;
+      });
+  size_t absent = 0;
+  for (const std::string& name : options.local_workers) absent += roster_.Find(name) ? 0 : 1;
+  const size_t least = std::max<size_t>(
+      std::max(options.min_workers, options.plan.split.value_or(Split{}).workers()),
+      joined + absent);
+  if (joined < least) {
+    return Enter(Phase::kWaiting, absl::StrCat("waiting for workers: ", joined, " of ", least,
+                                               " have joined", roster_.DescribeAbsent()));
+  }
+  survey_.Advance(roster_.members(), absl::Now());
+  const Deployer deployer = MakeDeployer(Standing::kGood);
+  if (deployer.members.size() < joined) {
+    return Enter(Phase::kWaiting, "the workers are measuring their speed");
+  }
+  if (const std::string former = roster_.FormerMateStillAway();
+      awaits_former_workers_ && !former.empty()) {
+    return Enter(Phase::kWaiting,
+                 absl::StrCat("waiting for ", former, ", which holds part of the last plan"));
+  }
+  for (Member& member : roster_.members()) member.considered = true;
+  Apply(deployer.Plan(counts_.counts()));
+}
+
+void Fleet::Repair() {
+  const Deployer good = MakeDeployer(Standing::kGood);
+  const Deployer all = MakeDeployer(Standing::kLastResort);
+  absl::StatusOr<Deployment> next = good.Repair();
+  if (!next.ok() && all.members.size() > good.members.size()) next = all.Repair();
+  Apply(std::move(next));
+}
+
+absl::Status Fleet::ReplaceWithdrawn() {
+  const auto withdrawn = [](const Member& member) { return member.drained || member.leaving; };
+  const auto uses_withdrawn = [&](const Deployment& deployment) {
+    return std::any_of(roster_.members().begin(), roster_.members().end(),
+                       [&](const Member& member) {
+                         return withdrawn(member) && deployment.PartOf(member) != nullptr;
+                       });
+  };
+  if (handover_ && uses_withdrawn(handover_->next)) handover_.reset();
+  if (!HasPlan() || handover_ || !uses_withdrawn(*deployment_)) return absl::OkStatus();
+  SHOAL_ASSIGN_OR_RETURN(Deployment next, MakeDeployer(Standing::kGood).Repair());
+
+  std::vector<Member*> newcomers;
+  for (Member& member : roster_.members()) {
+    if (next.PartOf(member) != nullptr && !InPlan(member)) newcomers.push_back(&member);
+  }
+  if (!serving() || newcomers.empty()) {
+    Apply(std::move(next));
+    return absl::OkStatus();
+  }
+    handover_ = {std::move(next), NextEpoch(), absl::Now()};
+  cluster::CoordinatorMessage message;
+  *message.mutable_plan() =
+      PlanMessage(model_, handover_->next, handover_->epoch, roster_.members());
+  message.mutable_plan()->set_preload(true);
+  for (Member* member : newcomers) {
+    log_.Info("worker ", member->join.name(), " loads its slice ahead of a hand-over");
+    member->progress.Clear();
+    member->line->Send(message);
+  }
+  return absl::OkStatus();
+}
+
+// One that the others cannot replace has nothing to wait for either.
+void Fleet::ReleaseLeavers() {
+  for (Member& member : roster_.members()) {
+    if (!member.leaving || (serving() && handover_ && InPlan(member))) continue;
+    cluster::CoordinatorMessage message;
+    message.set_released(true);
+    member.line->Send(std::move(message));
+  }
+}
+
+absl::StatusOr<Moves> Fleet::Improve(ExpertCounts counts) {
+  SHOAL_ASSIGN_OR_RETURN(Deployment next, MakeDeployer(Standing::kGood).Plan(std::move(counts)));
+  const Moves moves = MovesBetween(*deployment_, next);
+  if (moves.layers + moves.experts > 0 || next.shape != deployment_->shape) Apply(std::move(next));
+  return moves;
+}
+
+absl::StatusOr<Moves> Fleet::Rebalance() {
+  if (!serving()) return absl::UnavailableError("the cluster is not ready; see its status");
+  return Improve(counts_.counts());
+}
+
+Deployer Fleet::MakeDeployer(Standing worst) const {
+  std::vector<const Member*> usable = roster_.Sorted();
+  std::erase_if(usable, [&](const Member* member) { return member->standing() > worst; });
+  return {model_, survey_, std::move(usable), deployment()};
+}
+
+// A worker drops the links of epochs that it has passed, perhaps under an earlier coordinator.
+uint64_t Fleet::NextEpoch() {
+  for (const Member& member : roster_.members()) {
+    newest_epoch_ = std::max(newest_epoch_, member.join.last_plan().epoch());
+  }
+  return ++newest_epoch_;
+}
+
+void Fleet::Apply(absl::StatusOr<Deployment> next) {
+  handover_.reset();
+  if (!next.ok()) return Fail(next.status());
+  if (deployment_ && next->shape.kv_pages < deployment_->shape.kv_pages) {
+    log_.Warning("the KV pool shrinks to ", next->shape.kv_pages * kPageTokens,
+                 " tokens until there is room again");
+  }
+  if (!deployment_) {
+    for (const std::string& note : next->notes) log_.Info(note);
+  }
+  deployment_ = *std::move(next);
+  epoch_ = NextEpoch();
+  log_.Info("plan ", epoch_, ": ", deployment_->parts.size(), " of ", roster_.members().size(),
+            " workers, a context of ", deployment_->shape.context, " and KV for ",
+            deployment_->shape.kv_pages * kPageTokens, " tokens");
+  Enter(Phase::kLoading, "");
+  cluster::CoordinatorMessage message;
+  *message.mutable_plan() = PlanMessage(model_, *deployment_, epoch_, roster_.members());
+  for (Member& member : roster_.members()) {
+    member.progress.Clear();
+    member.usage.Clear();
+    member.planned_bytes = InPlan(member) ? deployment_->PartOf(member)->footprint.total() : 0;
+    member.line->Send(message);
+  }
+  ReleaseLeavers();
+}
+
+void Fleet::Recover(const std::string& cause) {
+  log_.Info("plan ", epoch_, " failed: ", cause);
+  ++failovers_;
+  Enter(Phase::kRecovering, cause);
+  if (++faults_in_a_row_ < kFaultsBeforeFailing) return;
+  // If the cluster has served without some of these workers, they are the likely cause.
+  for (const Member& member : roster_.members()) {
+    if (fingerprint_.empty() || !InPlan(member) || member.has_served) continue;
+    faults_in_a_row_ = 0;
+    return SendAway(member, cause);
+  }
+  if (!StartingLocally()) log_.Warning(cause);
+  failure_ = absl::UnavailableError(cause);
+  listener_.OnGiveUp(failure_);
+}
+
+void Fleet::JudgeLinks(absl::Time now) {
+  while (const std::optional<LinkFaults::Verdict> verdict = link_faults_.Judge(roster_, now)) {
+    if (verdict->for_good) {
+      faults_in_a_row_ = 0;
+      OnWorkerFault(*verdict->culprit, verdict->cause + "; check its --advertise");
+      continue;
+    }
+    const std::string& name = verdict->culprit->join.name();
+    log_.Warning("worker ", name, " is set aside: ", verdict->cause);
+    // The fault has stayed with this one, which clears those that were blamed in its place.
+    for (Member& member : roster_.members()) {
+      if (member.set_aside && member.set_aside->other_end == name) member.set_aside.reset();
+    }
+    if (!verdict->culprit->set_aside) faults_in_a_row_ = std::min(faults_in_a_row_, 1);
+    verdict->culprit->set_aside = {now + kSetAsideTime, verdict->other->join.name(),
+                                   ToValidUtf8(verdict->cause)};
+  }
+}
+
+void Fleet::OnProgress(Member& member, const cluster::PlanProgress& progress) {
+  if (handover_ && progress.epoch() == handover_->epoch) {
+        member.progress = progress;
+    handover_->last_progress = absl::Now();
+    if (StillLoading(handover_->next, /*all=*/false).empty()) Apply(std::move(handover_->next));
+  } else if (HasPlan() && InPlan(member) && progress.epoch() == epoch_) {
+    member.progress = progress;
+    last_progress_ = absl::Now();
+    if (!serving() && StillLoading(*deployment_, /*all=*/true).empty()) BeginServing();
+  }
+}
+
+void Fleet::BeginServing() {
+  uint64_t weights = 0;
+  for (const Member* member : Planned()) weights += member->progress.weights_digest();
+  const std::string fingerprint = FingerprintOf(model_, *deployment_, roster_.members(), weights);
+  const bool fingerprint_unchanged = fingerprint == fingerprint_;
+  if (!fingerprint_.empty() && !fingerprint_unchanged) {
+        log_.Warning("the weights or the devices changed: ", fingerprint_, " is now ", fingerprint);
+    // Other devices only round differently, so there a reply can go on.
+    if (weights != weights_digest_) listener_.OnGiveUp(absl::UnavailableError("the model's weights changed"));
+  }
+  weights_digest_ = weights;
+  fingerprint_ = fingerprint;
+  failure_ = absl::OkStatus();
+  // Only the workers know whether their KV survived: one that reopens its model starts afresh.
+  bool kv_kept = fingerprint_unchanged;
+  for (Member* member : Planned()) {
+    member->has_served = true;
+    if (!deployment_->PartOf(*member)->slice.has_stage()) continue;
+    const uint64_t generation = member->progress.kv_generation();
+    kv_kept &= std::exchange(member->kv_generation, generation) == generation;
+  }
+  log_.Info("serving ", model_.spec.name, " as ", fingerprint_);
+  Enter(Phase::kServing, "");
+  listener_.OnServing(*deployment_, kv_kept);
+  ReviewMembers();
+}
+
+std::string Fleet::StillLoading(const Deployment& deployment, bool all) const {
+  std::vector<std::string> names;
+  for (const Member& member : roster_.members()) {
+    if (deployment.PartOf(member) != nullptr && (all || !InPlan(member)) &&
+        !member.progress.ready()) {
+      names.push_back(member.join.name());
+    }
+  }
+  return absl::StrJoin(names, ", ");
+}
+
+void Fleet::NoteProgress(bool token) {
+  last_progress_ = absl::Now();
+  // Recomputing KV is not enough: a fault that always strikes at the same step must not loop.
+  if (token) faults_in_a_row_ = 0;
+}
+
+void Fleet::LoseSilentWorkers(absl::Time now) {
+  // Losing one moves those after it.
+  for (size_t i = roster_.members().size(); i-- > 0;) {
+    const Member& member = roster_.members()[i];
+    const bool silent = now - member.last_heard > kSilenceLimit;
+    if (!silent && now - member.surveyed_since.value_or(now) <= kStallLimit) continue;
+    member.line->HangUp();
+    Lose(member, silent ? "silent for " + absl::FormatDuration(kSilenceLimit)
+                        : "it never finished measuring");
+  }
+}
+
+void Fleet::Tick(absl::Time now, bool steps_in_flight) {
+  LoseSilentWorkers(now);
+  for (Member& member : roster_.members()) {
+    if (member.set_aside && now > member.set_aside->until) member.set_aside.reset();
+  }
+  if (!deployment_ && !stopped()) EnforceStartDeadlines(now);
+
+    // The plan's own deadline then deals with the worker that is stuck.
+  if (handover_ && now - handover_->last_progress > kStallLimit) Apply(std::move(handover_->next));
+
+  const absl::Duration stalled = now - last_progress_;
+  if (phase_ == Phase::kRecovering) {
+    if (stalled <= kRecoveryPause * (1 << std::clamp(faults_in_a_row_ - 1, 0, 5))) return;
+    JudgeLinks(now);
+    if (phase_ == Phase::kRecovering) Repair();
+  } else if (phase_ == Phase::kLoading && stalled > kStallLimit) {
+    Recover("loading made no progress on " + StillLoading(*deployment_, /*all=*/true));
+  } else if (serving() && steps_in_flight && stalled > kStallLimit) {
+    Recover("no step has finished for " + absl::FormatDuration(kStallLimit));
+  }
+}
+
+void Fleet::EnforceStartDeadlines(absl::Time now) {
+  if (awaits_former_workers_ && now - started_ > kRejoinLimit) {
+    awaits_former_workers_ = false;
+    if (failure_.ok()) ReviewMembers();
+  }
+  if (deployment_ || now - started_ < kLocalJoinLimit) return;
+  for (const std::string& name : model_.options.local_workers) {
+    if (roster_.Find(name) != nullptr) continue;
+    failure_ = absl::DeadlineExceededError(absl::StrCat("worker ", name, " has not joined after ",
+                                                        absl::FormatDuration(kLocalJoinLimit)));
+  }
+}
+
+absl::Duration Fleet::TimeWithoutPlan(absl::Time now) const {
+  return phase_ == Phase::kWaiting ? now - last_progress_ : absl::ZeroDuration();
+}
+
+std::string Fleet::detail() const {
+  return phase_ == Phase::kLoading ? "loading on " + StillLoading(*deployment_, /*all=*/true)
+                                   : detail_;
+}
+
+std::vector<Member*> Fleet::Planned() {
+  std::vector<Member*> planned;
+  for (Member& member : roster_.members()) {
+    if (InPlan(member)) planned.push_back(&member);
+  }
+  return planned;
+}
+
+void Fleet::WriteTo(v1::ClusterStatus& status, const ExpertCounts& counts,
+                    double busy_seconds) const {
+  status.set_ready(serving());
+  status.set_detail(ToValidUtf8(detail()));
+  status.set_epoch(epoch_);
+  status.set_failovers(failovers_);
+  status.set_quarantines(quarantines_);
+  link_faults_.WriteTo(status);
+  const bool in_force = HasPlan() || phase_ == Phase::kRecovering;
+  StatusReport{roster_, survey_, in_force ? deployment() : nullptr, counts, busy_seconds}.WriteTo(status);
+  if (!handover_) return;
+  for (v1::WorkerStatus& worker : *status.mutable_workers()) {
+    for (const auto& [incarnation, part] : handover_->next.parts) {
+      if (part.worker == worker.name() && worker.state() == "spare") worker.set_state("loading");
+    }
+  }
+}
+
+}  // namespace shoal

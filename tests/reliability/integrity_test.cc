@@ -1,0 +1,182 @@
+#include <csignal>
+#include <deque>
+#include <filesystem>
+
+#include "absl/strings/match.h"
+#include "tests/cluster/harness.h"
+
+namespace shoal {
+namespace {
+
+using testing::HasSubstr;
+using testing::StartsWith;
+
+// Two workers by `split`, one of them faulty, and a spare. Plans take workers in name order.
+class FaultyCluster : public TestCluster {
+ public:
+  FaultyCluster(const TestModel& model, const Words& split, const std::string& name,
+                const std::string& fault, bool armed)
+      : TestCluster(Words{"coordinator", model.path()} + split),
+        faulty_({std::filesystem::read_symlink("/proc/self/exe").parent_path() / "faulty_worker",
+                 address(), name, fault, armed ? "armed" : "sound"}),
+        sound_(WorkerCommand(address(), "m")) {
+    EXPECT_TRUE(AwaitReady());
+    spare_.emplace(WorkerCommand(address(), "spare"));
+    EXPECT_TRUE(Eventually(
+        [&] { return Named(status(), "spare").bytes_per_second() > 0 && status().ready(); }));
+  }
+
+  void Arm() { faulty_.process().Signal(SIGUSR1); }
+  void Mend() { faulty_.process().Signal(SIGUSR2); }
+
+  absl::StatusOr<v1::GenerateResponse> GenerateAndArm(const v1::GenerateRequest& request) {
+    bool first = true;
+    return client().Generate(request, [&](const auto&) {
+      if (std::exchange(first, false)) Arm();
+      return true;
+    });
+  }
+
+  // It must be the only one, and be named in the status, the log and the metrics.
+  void ExpectQuarantine(const std::string& name, const std::string& check) {
+    ASSERT_TRUE(Eventually([&] { return Named(status(), name).state() == "quarantined"; }))
+        << log();
+    const v1::WorkerStatus worker = Named(status(), name);
+    EXPECT_THAT(worker.quarantine_cause(), StartsWith(check + ":"));
+    EXPECT_EQ(status().quarantines(), 1);
+    ASSERT_FALSE(worker.device_uuid().empty());
+    EXPECT_THAT(log(), HasSubstr(absl::StrCat("quarantined worker ", name, " (device ",
+                                              worker.device_uuid(), "): ", check)));
+    EXPECT_THAT(
+        HttpGet("/metrics"),
+        HasSubstr(absl::StrCat("shoal_worker_quarantined{cause=\"", check, "\",device_uuid=\"",
+                               worker.device_uuid(), "\",worker=\"", name, "\"} 1")));
+  }
+
+ private:
+  Program faulty_;
+  Program sound_;
+  std::optional<Program> spare_;
+};
+
+class Integrity : public testing::Test {
+ protected:
+  static std::string Expected(const TestModel& model, const v1::GenerateRequest& request) {
+    const TestCluster sound({"serve", model.path(), "--threads", "1"});
+    return BitsOf(sound.client().Generate(request));
+  }
+
+  const TestModel model_;
+  const Words stages_ = {"--stages", "2"};
+  const Words shards_ = {"--expert-shards", "2"};
+  const v1::GenerateRequest short_ = RandomRequest(2, 70, 20);
+};
+
+TEST_F(Integrity, AWorkerThatIsFaultyFromTheStartNeverServes) {
+  const std::string expected = Expected(model_, short_);
+  for (const auto& [fault, check] : {std::pair("arithmetic", "self-test"),
+                                     {"nan", "self-test"},
+                                     {"memory", "memory test"},
+                                     {"loading", "weights"}}) {
+    SCOPED_TRACE(fault);
+    FaultyCluster cluster(model_, stages_, "a", fault, /*armed=*/true);
+    cluster.ExpectQuarantine("a", check);
+    EXPECT_TRUE(BitsOf(cluster.client().Generate(short_)) == expected);
+  }
+}
+
+TEST_F(Integrity, LateWrongArithmeticEndsTheStreamsThatItSpoiltAndOnlyAFreshTestReadmits) {
+  const std::string expected = Expected(model_, short_);
+  for (const auto& [split, name] : {std::pair(stages_, "a"), {shards_, "z"}}) {
+    SCOPED_TRACE(name);
+    FaultyCluster cluster(model_, split, name, "arithmetic", /*armed=*/false);
+    EXPECT_TRUE(BitsOf(cluster.client().Generate(short_)) == expected);
+    const auto reply = cluster.GenerateAndArm(LongRequest());
+    EXPECT_EQ(reply.status().code(), absl::StatusCode::kDataLoss) << reply.status();
+    cluster.ExpectQuarantine(name, "canary");
+    const auto again = cluster.client().Generate(short_);
+    EXPECT_TRUE(BitsOf(again) == expected);
+    EXPECT_EQ(again->summary().cached_tokens(), 0);
+
+    const Words unquarantine = Shoal({"unquarantine", name, "--server", cluster.address()});
+    Program refused(unquarantine);
+    EXPECT_EQ(refused.ExitCode(), 1);
+    EXPECT_THAT(refused.log(), HasSubstr("failed again: self-test"));
+    cluster.Mend();
+    EXPECT_EQ(Program(unquarantine).ExitCode(), 0);
+    EXPECT_THAT(Named(cluster.status(), name).state(),
+                testing::AnyOf("spare", "loading", "serving"));
+    EXPECT_TRUE(BitsOf(cluster.client().Generate(short_)) == expected);
+  }
+}
+
+TEST_F(Integrity, AFlippedWeightIsFoundByTheScrub) {
+  const std::string expected = Expected(model_, short_);
+  FaultyCluster cluster(model_, shards_, "z", "weight", /*armed=*/false);
+  cluster.Arm();
+  cluster.ExpectQuarantine("z", "scrub");
+  EXPECT_THAT(Named(cluster.status(), "z").quarantine_cause(), HasSubstr("of layer 3"));
+  EXPECT_TRUE(BitsOf(cluster.client().Generate(short_)) == expected);
+}
+
+// A NaN sends no token, so the stream is replayed, found to match, and goes on.
+TEST_F(Integrity, AStreamOutlivesAWorkerThatBeginsToGiveNan) {
+  v1::GenerateRequest request = LongRequest();
+  request.mutable_options()->mutable_sampling()->set_frequency_penalty(0.1F);
+  request.mutable_options()->set_prompt_logprobs(true);
+  const std::string expected = Expected(model_, request);
+  for (const auto& [split, name, fault, check] : {std::tuple(stages_, "a", "nan", "canary"),
+                                                  {shards_, "z", "nan", "canary"},
+                                                  {stages_, "z", "nan-once", "NaN guard"}}) {
+    SCOPED_TRACE(fault);
+    FaultyCluster cluster(model_, split, name, fault, /*armed=*/false);
+    EXPECT_TRUE(BitsOf(cluster.GenerateAndArm(request)) == expected);
+    cluster.ExpectQuarantine(name, check);
+  }
+}
+
+TEST_F(Integrity, ALinkThatDamagesFramesIsNamedAndAvoided) {
+  const std::string expected = Expected(model_, LongRequest());
+  for (const bool from_the_start : {false, true}) {
+    FaultyCluster cluster(model_, stages_ + Words{"--link", "grpc"}, "a", "link", from_the_start);
+    EXPECT_TRUE(BitsOf(cluster.GenerateAndArm(LongRequest())) == expected);
+    const v1::ClusterStatus status = cluster.status();
+    ASSERT_GE(status.link_faults_size(), 1) << cluster.log();
+    for (const v1::LinkFault& link : status.link_faults()) EXPECT_EQ(link.from(), "a");
+    EXPECT_EQ(status.link_faults(0).to(), "m");
+    EXPECT_EQ(Named(status, "a").state(), "spare");
+    EXPECT_EQ(status.quarantines(), 0);
+    EXPECT_THAT(status.warnings(), testing::Contains(HasSubstr("the link from a to m damages")));
+    EXPECT_THAT(cluster.HttpGet("/metrics"), HasSubstr(R"({fault="damaged",from="a",to="m"} 2)"));
+  }
+}
+
+TEST_F(Integrity, ARequestThatGivesNanOnSoundWorkersFailsAloneAndEvictsNobody) {
+  ASSERT_OK_AND_ASSIGN(GgufContents contents, BuildSyntheticModel({}));
+  constexpr int kPoisoned = 511;
+  GgufTensor& table = contents.tensors.at("token_embd.weight");
+  // The scale of its row's first block.
+  std::fill_n(&table.bytes[kPoisoned * FileRowBytes(table.type, 256)], 2, std::byte{0xff});
+  const TempDir dir;
+  ASSERT_OK(WriteGguf(contents, dir.Path("model.gguf")));
+  const TestCluster cluster({"serve", dir.Path("model.gguf"), "--stages", "2"});
+  v1::GenerateRequest good = RandomRequest(1, 1, 1000);
+  (*good.mutable_options()->mutable_sampling()->mutable_logit_bias())[kPoisoned] = -100;
+  const std::string expected = BitsOf(cluster.client().Generate(good));
+
+  v1::GenerateRequest bad = RandomRequest(3, 200, 5);
+  bad.mutable_tokens()->set_ids(20, kPoisoned);
+  bool first = true;
+  EXPECT_TRUE(expected == BitsOf(cluster.client().Generate(good, [&](const auto&) {
+                if (std::exchange(first, false)) {
+                  EXPECT_THAT(cluster.client().Generate(bad),
+                              FailsWith("NaN or an infinity before layer 2"));
+                }
+                return true;
+              })));
+  EXPECT_EQ(cluster.status().quarantines(), 0);
+  EXPECT_EQ(cluster.status().epoch(), 1);
+}
+
+}  // namespace
+}  // namespace shoal

@@ -1,0 +1,142 @@
+#include "worker/integrity/device_guard.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/time/clock.h"
+#include "common/status_macros.h"
+
+namespace shoal {
+namespace {
+
+// Each test is followed by a rest of so many times its own length: 0.4% and 0.8% of the time.
+constexpr int kCanaryRest = 250;
+constexpr int kScrubRest = 125;
+// While a request waits to learn whether the weights are to blame for its NaN.
+constexpr int kThoroughRest = 3;
+constexpr absl::Duration kSliceTime = absl::Milliseconds(1);
+constexpr size_t kLeastSliceBytes = 256 << 10;
+constexpr absl::Duration kRestAfterPass = absl::Seconds(2);
+constexpr size_t kRetestBytes = 16 << 20;
+
+class ScopeFinder {
+ public:
+  static KernelScope Find(const ModelSpec& spec, KvType kv_type) {
+    ScopeFinder finder;
+    finder.types_ = {spec.embedding.type, spec.output.type};
+    KernelScope scope;
+    std::set<std::pair<int, int>> dims;
+    for (const LayerSpec& layer : spec.layers) {
+      std::visit([&](const auto& mixer) { finder.Add(mixer); }, layer.mixer);
+      std::visit([&](const auto& ffn) { finder.Add(ffn); }, layer.ffn);
+      const std::optional<KvShape> cache = KvShapeOf(layer, kv_type);
+      if (cache && dims.emplace(cache->key_dim, cache->value_dim).second) {
+        scope.attention.push_back({*cache, finder.heads_ / cache->heads});
+      }
+    }
+    scope.types.assign(finder.types_.begin(), finder.types_.end());
+    return scope;
+  }
+
+ private:
+  void Add(std::monostate /*absent*/) {}
+  void Add(const FfnTensors& ffn) { types_.insert({ffn.gate.type, ffn.up.type, ffn.down.type}); }
+  void Add(const DenseSpec& dense) { Add(dense.ffn); }
+  void Add(const MoeSpec& moe) {
+    types_.insert(moe.router.type);
+    Add(moe.experts[0]);
+    if (moe.shared) Add(*moe.shared);
+  }
+  void Add(const GqaSpec& gqa) {
+    heads_ = gqa.heads;
+    for (const LinearSpec* linear : {&gqa.query, &gqa.key, &gqa.value, &gqa.output}) {
+      types_.insert(linear->weight.type);
+    }
+  }
+  void Add(const MlaSpec& mla) {
+    heads_ = mla.heads;
+    types_.insert({mla.query_down.value_or(mla.query).type, mla.query.type, mla.latent.type,
+                   mla.key_up[0].type, mla.value_up[0].type, mla.output.type});
+  }
+
+  std::set<DType> types_;
+  int heads_ = 0;
+};
+
+}  // namespace
+
+absl::Status DeviceGuard::Admit(const ModelSpec& spec, KvType kv_type) {
+  const std::pair model(spec.header_digest, kv_type);
+  if (self_test_ && admitted_for_ == model) return absl::OkStatus();
+  self_test_.reset();
+  SHOAL_ASSIGN_OR_RETURN(self_test_, SelfTest::Pass(device_, ScopeFinder::Find(spec, kv_type)));
+  admitted_for_ = model;
+  canary_cost_ = absl::InfiniteDuration();
+  return absl::OkStatus();
+}
+
+absl::Status DeviceGuard::Retest() {
+  Rest();
+  self_test_.reset();
+  SHOAL_RETURN_IF_ERROR(SelfTest::Pass(device_).status());
+  SHOAL_ASSIGN_OR_RETURN(const Allocation memory, device_.Allocate(kRetestBytes));
+  return TestMemory(device_, memory.bytes());
+}
+
+absl::Status DeviceGuard::Watch(const Holdings& holdings) {
+  SHOAL_ASSIGN_OR_RETURN(scrubber_, Scrubber::Create(holdings));
+  scrub_due_ = absl::Now();
+  return absl::OkStatus();
+}
+
+void DeviceGuard::Rest() {
+  scrubber_.reset();
+  round_.reset();
+  passes_wanted_ = 0;
+}
+
+void DeviceGuard::Ask(uint64_t round, bool thorough) {
+  if (!scrubber_) return;
+  round_ = round;
+  if (!thorough) return;
+  scrubber_->Rewind();
+  passes_wanted_ = scrubber_->passes() + 1;
+  scrub_due_ = absl::Now();
+}
+
+absl::Time DeviceGuard::due() const {
+  if (!scrubber_) return absl::InfiniteFuture();
+  return CanaryWanted() ? std::min(scrub_due_, canary_due_) : scrub_due_;
+}
+
+absl::StatusOr<std::optional<uint64_t>> DeviceGuard::Poll() {
+  if (absl::Now() < due()) return std::nullopt;
+  // What a step has queued is not the tests' cost.
+  SHOAL_RETURN_IF_ERROR(device_.Wait(device_.Record(), kDeviceTimeout));
+  const absl::Time start = absl::Now();
+  if (!CanaryWanted() || start < canary_due_) {
+    SHOAL_RETURN_IF_ERROR(Scrub());
+    return std::nullopt;
+  }
+  SHOAL_RETURN_IF_ERROR(self_test_->Repeat());
+  canary_cost_ = std::min(canary_cost_, absl::Now() - start);
+  canary_due_ = start + kCanaryRest * canary_cost_;
+  return std::exchange(round_, std::nullopt);
+}
+
+absl::Status DeviceGuard::Scrub() {
+  const uint64_t passes = scrubber_->passes();
+  const absl::Time start = absl::Now();
+  SHOAL_RETURN_IF_ERROR(scrubber_->Advance(slice_bytes_));
+  const absl::Time end = absl::Now();
+  if (scrubber_->passes() != passes) {
+    scrub_due_ = end + kRestAfterPass;
+    return absl::OkStatus();
+  }
+  slice_bytes_ = std::max(kLeastSliceBytes, end - start > kSliceTime ? slice_bytes_ * 3 / 4 : slice_bytes_ * 5 / 4);
+  // A slice that took far longer was interrupted, and did not use that time.
+  scrub_due_ = end + std::min(end - start, 4 * kSliceTime) * (passes < passes_wanted_ ? kThoroughRest : kScrubRest);
+  return absl::OkStatus();
+}
+
+}  // namespace shoal

@@ -1,0 +1,55 @@
+#ifndef SHOAL_WORKER_INTEGRITY_DEVICE_GUARD_H_
+#define SHOAL_WORKER_INTEGRITY_DEVICE_GUARD_H_
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "absl/time/time.h"
+#include "kernels/self_test.h"
+#include "worker/integrity/scrubber.h"
+
+namespace shoal {
+
+// Tests a device before it serves, and spends a fixed share of its time on testing it afterwards.
+// A failed test is a WrongResultError.
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(Device& device) : device_(device) {}
+
+  // Tests the kernels that this model uses, unless they have passed already.
+  absl::Status Admit(const ModelSpec& spec, KvType kv_type);
+  // Forgets what has passed, and tests every kernel and some fresh memory.
+  absl::Status Retest();
+
+  // Scrubs these holdings, after Admit() and until Rest(), which must come before they change.
+  absl::Status Watch(const Holdings& holdings);
+  void Rest();
+
+  // Asks for a canary and, if `thorough`, a whole pass of the scrub.
+  void Ask(uint64_t round, bool thorough);
+  // When Poll() will next have something to do.
+  absl::Time due() const;
+  // Takes a millisecond or so. Returns the round that was asked for, once it has passed.
+  absl::StatusOr<std::optional<uint64_t>> Poll();
+
+ private:
+  absl::Status Scrub();
+  bool CanaryWanted() const { return round_ && scrubber_->passes() >= passes_wanted_; }
+
+  Device& device_;
+  std::optional<SelfTest> self_test_;
+  std::pair<uint64_t, KvType> admitted_for_;
+  absl::Duration canary_cost_ = absl::InfiniteDuration();  // The least seen.
+  absl::Time canary_due_ = absl::InfinitePast();
+  std::optional<uint64_t> round_;
+
+  std::optional<Scrubber> scrubber_;
+  size_t slice_bytes_ = size_t{1} << 20;
+  absl::Time scrub_due_;
+  uint64_t passes_wanted_ = 0;
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_WORKER_INTEGRITY_DEVICE_GUARD_H_
