@@ -19,6 +19,14 @@ endfunction()
 
 shoal_add_cuda_test(cuda_device_test SOURCES device_test.cc EMULATOR_SOURCES device_faults_test.cc)
 
+add_executable(shoal_without_cuda)
+target_link_libraries(shoal_without_cuda PRIVATE shoal_cli)
+set_target_properties(shoal_without_cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+shoal_add_test(cuda_discovery_test SOURCES discovery_test.cc
+  LIBRARIES shoal_synthetic_model nlohmann_json::nlohmann_json)
+target_compile_definitions(cuda_discovery_test PRIVATE SHOAL_TESTS_DIR="${PROJECT_BINARY_DIR}/tests")
+add_dependencies(cuda_discovery_test shoal_emulated shoal_without_cuda)
+
 # The 7.5 path must compile, and no kernel may spill on 8.6 or 9.0. What shoal has is not built again.
 include(${PROJECT_SOURCE_DIR}/kernels/cuda/sources.cmake)
 set(others 75 86 90)

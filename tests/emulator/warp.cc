@@ -70,7 +70,7 @@ struct Float16 {
   static Number Get(uint32_t bits, int j) { return kToFloat(bits >> 16 * j); }
 };
 
-// The layouts are those of "Matrix Fragments for mma" in the PTX manual.
+// The layouts agree with CuTe's mma_traits_sm75.hpp and mma_traits_sm80.hpp.
 template <typename Type, int kRows, int kDepth>
 void ResolveMma(void* const* requests, uint32_t lanes) {
   if (lanes != ~0U) Fault("mma.sync needs all 32 lanes");
