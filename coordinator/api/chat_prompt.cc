@@ -31,15 +31,20 @@ std::string CallJson(absl::string_view id, absl::string_view name, absl::string_
                       Quote(name), R"(,"arguments":)", Quote(arguments), "}}");
 }
 
-ChatMessage MessageOf(const v1::ChatMessage& message) {
+ChatMessage MessageOf(const v1::ChatMessage& message, bool calls_as_content) {
+  std::string content = message.content();
   std::vector<std::string> calls;
   for (const v1::ToolCall& call : message.tool_calls()) {
-    calls.push_back(CallJson(call.id(), call.name(),
-                             call.arguments_json().empty() ? "{}" : call.arguments_json()));
+    const std::string arguments = call.arguments_json().empty() ? "{}" : call.arguments_json();
+    calls.push_back(CallJson(call.id(), call.name(), arguments));
+    if (calls_as_content) {
+      absl::StrAppend(&content, R"(<tool_call>{"name": )", Quote(call.name()), R"(, "arguments": )",
+                      arguments, "}</tool_call>");
+    }
   }
   // It is OpenAI's newer name for the role, and most templates would drop it.
   return {.role = message.role() == "developer" ? "system" : message.role(),
-          .content = message.content(),
+          .content = std::move(content),
           .reasoning_content = message.reasoning_content(),
           .name = message.name(),
           .tool_call_id = message.tool_call_id(),
@@ -108,11 +113,16 @@ ChatPrompter::ChatPrompter(const TextCodec& codec) : codec_(codec) {
 
   template_lists_tools_ = absl::StrContains(asked, "sample_tool");
   const bool shows_calls = absl::StrContains(answered, "sample-argument");
+  template_drops_calls_ = !answered.empty() && !shows_calls;
+  // Granite's templates show no calls, but tell the model how to write one.
+  const bool readable = shows_calls ? CanReadCall(asked, answered, "sample_tool")
+                                    : absl::StrContains(asked, "<|tool_call|>") ||
+                                          absl::StrContains(asked, "<tool_call>");
   if (!template_lists_tools_ && !shows_calls) {
     tool_support_ = absl::InvalidArgumentError(
         "tools are not supported by this model's chat template; leave them out, or serve with "
         "--chat-template FILE");
-  } else if (shows_calls && !CanReadCall(asked, answered, "sample_tool")) {
+  } else if (!readable) {
     tool_support_ = absl::InvalidArgumentError(
         "tools are not supported for this model, whose calls are not in the format of Hermes, "
         "Qwen, Llama 3, Granite or DeepSeek V3");
@@ -125,7 +135,7 @@ absl::StatusOr<Prompt> ChatPrompter::Encode(const v1::ChatRequest& request) cons
             .template_kwargs_json = request.template_kwargs_json(),
             .now = absl::Now()};
   for (const v1::ChatMessage& message : request.messages()) {
-    chat.messages.push_back(MessageOf(message));
+    chat.messages.push_back(MessageOf(message, template_drops_calls_));
   }
   ChatSyntax syntax;
   SHOAL_ASSIGN_OR_RETURN(syntax.tools, ToolNames(chat.tools_json));

@@ -18,6 +18,7 @@ class ChatPrompter {
  private:
   const TextCodec& codec_;
   bool template_lists_tools_ = false;
+  bool template_drops_calls_ = false;  // Those in the history then go into the content.
   absl::Status tool_support_;
 };
 

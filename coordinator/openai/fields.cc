@@ -66,7 +66,9 @@ void Field::Reject(absl::string_view why) const {
 void Field::RejectAsUnsupported(absl::string_view why) const {
   constexpr size_t kShownBytes = 60;
   const std::string shown =
-      value_->is_primitive() ? " " + value_->dump().substr(0, kShownBytes) : "";
+      value_->is_primitive()
+          ? " " + value_->dump(-1, ' ', /*ensure_ascii=*/true).substr(0, kShownBytes)
+          : "";
   body_->status.Update(Blame(absl::UnimplementedError(absl::StrCat(
                                  name_, shown, " is not supported", why.empty() ? "" : ": ", why)),
                              name_));

@@ -11,6 +11,8 @@ namespace {
 
 constexpr int kMaxN = 128;
 constexpr int kMaxChoices = 1024;
+// Each choice keeps its own copy.
+constexpr size_t kMaxBiasesInAll = 1 << 20;
 constexpr int kDefaultCompletionTokens = 16;
 
 constexpr absl::string_view kRoles[] = {"system", "developer", "user", "assistant", "tool"};
@@ -110,6 +112,16 @@ Ask ReadCommon(const Field& body) {
   return ask;
 }
 
+absl::StatusOr<Ask> Checked(const Field& body, Ask ask) {
+  const size_t choices = ask.n * (ask.chat ? 1 : ask.prompts.size());
+  if (choices * ask.options.sampling().logit_bias_size() > kMaxBiasesInAll) {
+    body["logit_bias"].Reject(
+        absl::StrCat("has more than ", kMaxBiasesInAll, " entries over all the choices"));
+  }
+  SHOAL_RETURN_IF_ERROR(body.status());
+  return ask;
+}
+
 std::string ReadContent(const Field& content) {
   if (!content.is_array()) return content.String().value_or("");
   std::string text;
@@ -205,8 +217,7 @@ absl::StatusOr<Ask> ReadChatBody(absl::string_view json) {
   ask.options.set_logprobs(body["logprobs"].Bool().value_or(false));
   ask.options.set_top_logprobs(body["top_logprobs"].Int().value_or(0));
   AllowOnly(body["echo"], "false", "only a completion can echo");
-  SHOAL_RETURN_IF_ERROR(body.status());
-  return ask;
+  return Checked(body, std::move(ask));
 }
 
 absl::StatusOr<Ask> ReadCompletionBody(absl::string_view json) {
@@ -229,8 +240,7 @@ absl::StatusOr<Ask> ReadCompletionBody(absl::string_view json) {
     ask.options.set_top_logprobs(logprobs.Is("true") ? 0 : logprobs.Int().value_or(0));
   }
   if (!ask.options.has_max_tokens()) ask.options.set_max_tokens(kDefaultCompletionTokens);
-  SHOAL_RETURN_IF_ERROR(body.status());
-  return ask;
+  return Checked(body, std::move(ask));
 }
 
 }  // namespace shoal::openai

@@ -48,7 +48,7 @@ class Cluster:
         try:
             self.grpc, self.http = self.await_log(r"gRPC on (\S+) and HTTP on (\S+)\n").groups()
             if command == "serve":
-                self.await_log(r"\] serving ")
+                eventually(lambda: self.request("/readyz")[0] == 200)
         except BaseException:
             self.stop()
             raise

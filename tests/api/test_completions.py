@@ -272,6 +272,7 @@ def test_what_is_wrong_or_unsupported_is_named(cluster: Cluster) -> None:
         ({"prompt": [1, "a"]}, "prompt[1] must be an integer"),
         ({"prompt": [[1], [999]]}, "has token 999"),
         ({"prompt": ["a"] * 600, "n": 2}, "more than 1024 choices"),
+        ({"prompt": ["a"] * 600, "logit_bias": dict.fromkeys(range(2000), 1)}, "1048576 entries"),
         ({"prompt": "a", "suffix": "b"}, 'suffix "b" is not supported'),
         ({"prompt": "a", "best_of": 2}, "best_of 2 is not supported"),
     ):

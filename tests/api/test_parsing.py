@@ -42,6 +42,7 @@ SCRIPTS: dict[str, list[Piece]] = {
         b'{"name": "weather", ',
         '"parameters": {"city": "Zürich"}}'.encode(),
     ],
+    "granite": ["<|tool_call|>", b'[{"name": "weather", "arguments": {"city": "Z\xc3\xbcrich"}}]'],
     "deepseek-v3": [
         "<｜tool▁calls▁begin｜>",
         "<｜tool▁call▁begin｜>",
@@ -131,6 +132,7 @@ def test_reasoning(scripted: Cluster) -> None:
 def test_tool_calls(scripted: Cluster) -> None:
     for script, expected in {
         "hermes": ("Hm.", "Let me look.", [WEATHER, TIME]),
+        "granite": (None, None, [WEATHER]),
         "llama": (None, None, [WEATHER]),
         "deepseek-v3": (None, None, [WEATHER, TIME]),
         "deepseek-v3.1": (None, None, [WEATHER]),
@@ -187,6 +189,8 @@ def test_a_reply_goes_back_as_history(scripted: Cluster) -> None:
         ("meta-llama-Llama-3.3-70B-Instruct", "llama", False),
         ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "deepseek-v3", True),
         ("deepseek-ai-DeepSeek-V3.1", "deepseek-v3.1", True),
+        ("ibm-granite-granite-3.3-2B-Instruct", "granite", False),
+        ("mistralai-Mistral-Nemo-Instruct-2407", None, False),
         ("GLM-4.6", None, False),
         ("Qwen3-Coder", None, False),
     ],

@@ -200,6 +200,20 @@ TEST(TextCodec, SentencePieceNeverMergesIntoAControlToken) {
   EXPECT_EQ(Shown(codec, codec.Encode("<s>é", {.parse_control = false})), " «<s»>«<unk>»");
 }
 
+TEST(TextCodec, DecodeUndoesEncode) {
+  const Checkpoint sentence_piece =
+      SmallGguf({{"tokenizer.ggml.model", std::string("llama")},
+                 {"tokenizer.ggml.tokens", Strings{"<s>", "</s>", "▁", "a", "▁a"}},
+                 {"tokenizer.ggml.token_type", std::vector<int64_t>{3, 3, 1, 1, 1}},
+                 {"tokenizer.ggml.scores", std::vector<double>(5)}});
+  for (const Checkpoint& checkpoint : {SmallGguf(), sentence_piece}) {
+    const TextCodec codec = TextCodec::Load(checkpoint, {}).value();
+    for (const char* text : {"", "a a", " a", "<s>a</s>"}) {
+      EXPECT_EQ(codec.Decode(codec.Encode(text, {}).value()), text);
+    }
+  }
+}
+
 TEST(TextCodec, DescribesTokens) {
   ASSERT_OK_AND_ASSIGN(
       const TextCodec codec,
