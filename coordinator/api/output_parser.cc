@@ -30,8 +30,8 @@ void Move(size_t size, absl::string_view& from, std::string& to) {
 
 OutputParser::OutputParser(std::vector<std::string> stops, std::optional<ChatSyntax> chat)
     : text_(std::move(stops)),
-      syntax_(chat.value_or(ChatSyntax())),
-      part_(chat ? Part::kOpening : Part::kAnswer) {}
+      part_(chat ? Part::kOpening : Part::kAnswer),
+      syntax_(std::move(chat).value_or(ChatSyntax())) {}
 
 void OutputParser::Append(absl::string_view piece, bool is_control, Output& output) {
   if (is_control && (syntax_.tools.empty() || !IsCallMarker(piece))) return;

@@ -50,8 +50,8 @@ class OutputParser {
   void DropLeadingNewlines(absl::string_view& rest);
 
   OutputText text_;
-  const ChatSyntax syntax_;
   Part part_;
+  const ChatSyntax syntax_;
   std::string held_;
   bool after_think_tag_ = false;  // Only newlines have come since one.
   std::string gap_;               // White space that is dropped if only calls follow it.

@@ -52,7 +52,7 @@ TEST(OutputParser, ReadsEachFormat) {
           {"<think>" + call, call + "|"},
           {"a</think>b", "a|b", {.starts_in_reasoning = true}},
           {"<think>a</think>b", "a|b", {.starts_in_reasoning = true}},
-          {"a\n" + call + "\n" + call + "\n", "|a|f {}|f {}"},
+          {absl::StrCat("a\n", call, "\n", call, "\n"), "|a|f {}|f {}"},
           {"a" + call + " b", "|a b|f {}"},
           {call + call + "b", "||f {}", {.single_call = true}},
           {R"(<tool_call>{"arguments": {"z": 1.50, "a": "}</tool_call>\""}, "name": "h"}</tool_call>)",
