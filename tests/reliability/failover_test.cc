@@ -78,6 +78,14 @@ TEST(Failover, AWorkerThatItsPeersCannotReachIsRefusedWithBothAddresses) {
   EXPECT_EQ(script.ExitCode(), 0) << script.log();
 }
 
+TEST(Failover, ARoundOfEachFaultUnderSixteenStreamsChangesNoToken) {
+  const TestModel model;
+  Program script({"tests/reliability/chaos.sh", Shoal({})[0], model.path()});
+  const std::optional<int> code = script.process().Wait(absl::Minutes(12));
+  if (code == 77) GTEST_SKIP() << script.log();
+  EXPECT_EQ(code, 0) << script.out() << script.log();
+}
+
 TEST(Failover, CancellingHalfOfTwoHundredStreamsLeaksNoPage) {
   const TestModel model;
   // Too small for all at once, so that streams also queue and are pre-empted.
