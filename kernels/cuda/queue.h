@@ -46,7 +46,7 @@ class Queue {
     if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
     // Padding must not make equal launches look different.
     (__builtin_clear_padding(&arguments), ...);
-    const Argument list[] = {{&arguments, sizeof(Parameters)}..., {}};
+    const Argument list[] = {{&arguments, sizeof(Parameters)}..., {}};  // NOLINT(bugprone-multi-*)
     Submit(KernelAddress(kernel), shape, {list, sizeof...(Parameters)});
   }
 

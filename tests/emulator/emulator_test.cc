@@ -104,7 +104,7 @@ TEST(Emulator, MultipliesMatricesOnEveryGeneration) {
     Words words(24 * 8 + 128);
     std::vector<int> values(24 * depth);
     for (int i = 0; i < values.size(); ++i) {
-      values[i] = static_cast<int8_t>(random());
+      values[i] = static_cast<int>(random() % 256) - 128;
       const uint32_t code = numbers == Numbers::kS8    ? values[i] & 0xff
                             : numbers == Numbers::kF16 ? FloatToHalf(values[i])
                                                        : FloatToBf16(values[i]);

@@ -21,8 +21,10 @@
 
 uint3 threadIdx;
 uint3 blockIdx;
+// NOLINTBEGIN(bugprone-throwing-static-initialization): the constructor is constexpr.
 dim3 blockDim;
 dim3 gridDim;
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 // Saves the registers that a call must keep, and moves to another stack. swapcontext() would make a
 // system call each time.
@@ -101,7 +103,7 @@ struct Machine {
 };
 
 // Never destroyed, since other threads may run kernels while the process exits.
-Machine& machine = *new Machine();
+Machine& machine = *new Machine();  // NOLINT(bugprone-throwing-static-initialization)
 thread_local bool in_kernel = false;
 struct sigaction earlier_actions[NSIG];
 
@@ -161,7 +163,7 @@ void GiveStack(Thread& thread) {
   auto* top = reinterpret_cast<void**>(thread.stack);
   top[-1] = nullptr;
   top[-2] = reinterpret_cast<void*>(FiberMain);
-  thread.stack_pointer = top - 2 - kSavedRegisters;
+  thread.stack_pointer = thread.stack - (2 + kSavedRegisters) * sizeof(void*);
 }
 
 void SwitchTo(int next, void** save) {
@@ -266,7 +268,8 @@ void OnSignal(int signal, siginfo_t* info, void* context) {
   const bool shared = address >= machine.shared_end - kMostSharedBytes - kSharedGuardBytes &&
                       address < machine.shared_end + kSharedGuardBytes;
   const void* code;
-  std::memcpy(&code, &static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP], sizeof(code));
+  std::memcpy(static_cast<void*>(&code),
+              &static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP], sizeof(code));
   const std::string what = signal == SIGILL ? "a misaligned access"
                            : shared         ? "an access beyond shared memory"
                                             : "an access out of bounds";

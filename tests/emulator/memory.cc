@@ -38,8 +38,9 @@ Memory::Memory() : empty_file_(memfd_create("guard", MFD_CLOEXEC)) {
 }
 
 void Memory::MakeGuard(std::byte* at, size_t bytes) const {
-  mmap(at, bytes, PROT_NONE, MAP_SHARED | MAP_NORESERVE | MAP_FIXED, empty_file_,
-       at - address_space);
+  if (mmap(at, bytes, PROT_NONE, MAP_SHARED | MAP_NORESERVE | MAP_FIXED, empty_file_,
+           at - address_space) == MAP_FAILED)
+    std::abort();
 }
 
 void* Memory::Allocate(int owner, size_t bytes) {

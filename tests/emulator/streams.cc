@@ -260,9 +260,8 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   return cudaSuccess;
 }
 
-// NOLINTNEXTLINE(google-runtime-int)
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
-                                 unsigned long long /*flags*/) {
+                                 unsigned long long /*flags*/) {  // NOLINT(google-runtime-int)
   return Call([&](Runtime& runtime) {
     *pGraphExec = new CUgraphExec_st{graph->operations};
     ++runtime.counts.live_graphs;
