@@ -26,6 +26,7 @@ namespace {
 constexpr absl::Duration kTickPeriod = absl::Milliseconds(250);
 // Long enough for open streams to send their last status.
 constexpr std::chrono::milliseconds kShutdownGrace(200);
+constexpr int kReceiveWindowBytes = 512 << 10;
 
 class RunningServer final : public Server {
  public:
@@ -53,6 +54,9 @@ class RunningServer final : public Server {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
+    // Left to size its own window, gRPC buffers tens of MiB of an upload that waits for the disk.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kReceiveWindowBytes);
     builder.RegisterService(membership_.get()).RegisterService(inference_.get());
     SHOAL_ASSIGN_OR_RETURN(model_files_, MakeModelService(model_));
     builder.RegisterService(model_files_.get());

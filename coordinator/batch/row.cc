@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <vector>
 
@@ -19,6 +20,7 @@ namespace {
 // A chat template shows a tool's keys in their order.
 using Json = nlohmann::ordered_json;
 
+constexpr char kFormatHint[] = " (the file must be JSON Lines: one whole object a line)";
 constexpr size_t kMaxCustomIdBytes = 1024;
 constexpr size_t kMaxDepth = 64;
 // Each key of an ordered object is compared with all before it.
@@ -43,7 +45,7 @@ class Scanner final : public nlohmann::json_sax<Json> {
     return ++keys_.back() <= kMaxKeys || Fail("an object has more than ", kMaxKeys, " keys");
   }
   bool parse_error(size_t position, const std::string&, const Json::exception&) override {
-    return Fail("it is not valid JSON, at byte ", position, " (each row must be on one line)");
+    return Fail("it is not valid JSON, at byte ", position, kFormatHint);
   }
 
   const std::string& custom_id() const { return custom_id_; }
@@ -97,7 +99,8 @@ bool Has(const Json& object, const char* key) {
 }
 
 std::optional<RowProblem> ReadRequest(Json fields, Row& row) {
-  if (!fields.is_object()) return {{"invalid_json_line", "it is not a JSON object"}};
+  if (!fields.is_object())
+    return {{"invalid_json_line", absl::StrCat("it is not a JSON object", kFormatHint)}};
   if (row.custom_id.empty()) {
     return {{"invalid_custom_id",
              absl::StrCat("it needs a `custom_id`: a string of 1 to ", kMaxCustomIdBytes, " bytes"),
@@ -129,6 +132,24 @@ std::optional<RowProblem> ReadRequest(Json fields, Row& row) {
   row.endpoint = std::move(endpoint);
   row.body = Dump(body);
   return std::nullopt;
+}
+
+// With sorted keys, no null fields and 6 for 6.0, since tools that rewrite a file change those.
+nlohmann::json Canonical(const Json& json) {
+  if (json.is_number_float()) {
+    const double number = json.get<double>();
+    if (std::abs(number) < 0x1p53 && number == std::trunc(number)) return std::llround(number);
+  }
+  if (!json.is_structured()) return json;
+  nlohmann::json canonical = json.is_array() ? nlohmann::json::array() : nlohmann::json::object();
+  for (const auto& [key, value] : json.items()) {
+    if (json.is_array()) {
+      canonical.push_back(Canonical(value));
+    } else if (!value.is_null()) {
+      canonical[key] = Canonical(value);
+    }
+  }
+  return canonical;
 }
 
 Result MakeResult(const Row& row, int http_status, Json body, const RowProblem* problem) {
@@ -183,11 +204,10 @@ ParsedRow ParseRow(const Line& line) {
 }
 
 RowIdentity IdentityOf(const Row& row) {
-  // This kind of JSON sorts its keys.
   const std::string content =
       row.body.empty()
           ? absl::StrCat(row.line)
-          : nlohmann::json::parse(row.body, nullptr, /*allow_exceptions=*/false).dump();
+          : Canonical(Json::parse(row.body, nullptr, /*allow_exceptions=*/false)).dump();
   const XXH128_hash_t hash = XXH3_128bits_withSeed(
       content.data(), content.size(), XXH3_64bits(row.custom_id.data(), row.custom_id.size()));
   return {hash.low64, absl::StrFormat("%016x%016x", hash.high64, hash.low64)};

@@ -79,7 +79,7 @@ absl::Status Sweeper::Expire(absl::Time now) {
 
 absl::StatusOr<bool> Sweeper::Step() {
   bool found = false;
-  const absl::Status status = store_.Write([&](Sqlite& sql) {
+  absl::Status status = store_.Write([&](Sqlite& sql) {
     found = SweepFile(sql, step_) || SweepJob(sql, step_);
     return absl::OkStatus();
   });

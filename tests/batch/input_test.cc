@@ -19,7 +19,7 @@ std::string Read(const std::string& bytes, size_t piece_bytes) {
       [&]() -> absl::StatusOr<std::string> {
         fail = !fail;
         if (fail) return absl::UnavailableError("busy");
-        const std::string piece = bytes.substr(given, piece_bytes);
+        std::string piece = bytes.substr(given, piece_bytes);
         given += piece.size();
         return piece;
       },
@@ -103,6 +103,7 @@ TEST(Row, ItsSeedFollowsFromItsMeaningAndNeverChanges) {
   constexpr uint64_t kSeed = 0xa4a6bc1f51d7d4b8;
   EXPECT_EQ(seed(1, R"({"custom_id":"a","prompt":"é","n":1})"), kSeed);
   EXPECT_EQ(seed(9, R"({"body": {"n": 1, "prompt": "\u00e9"}, "custom_id": "a"})"), kSeed);
+  EXPECT_EQ(seed(1, R"({"custom_id":"a","prompt":"é","n":1.0,"stop":null})"), kSeed);
   EXPECT_NE(seed(1, R"({"custom_id":"b","prompt":"é","n":1})"), kSeed);
   EXPECT_NE(seed(1, R"({"custom_id":"a","prompt":"e","n":1})"), kSeed);
 }
