@@ -15,7 +15,7 @@ def jsonl(rows: Iterable[object]) -> bytes:
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
 
 
-def prompts(count: int, max_tokens: int = 4) -> bytes:
+def prompts(count: int, max_tokens: int = 4, **fields: object) -> bytes:
     """Rows that sample without a seed, with prefixes that the cache may or may not have."""
     return jsonl(
         {
@@ -23,6 +23,7 @@ def prompts(count: int, max_tokens: int = 4) -> bytes:
             "prompt": f"a prefix that many of these rows have in common {i % 100}",
             "max_tokens": max_tokens,
             "ignore_eos": True,
+            **fields,
         }
         for i in range(count)
     )

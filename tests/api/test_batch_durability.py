@@ -33,8 +33,9 @@ def await_rows(cluster: Cluster, job: str, rows: int) -> None:
 
 def test_ten_kills_change_nothing(cluster: Cluster, model: Path, tmp_path: Path) -> None:
     # The last row is long, so that no jump in the job's progress ends it before the last kill.
-    last = {"custom_id": "row-1999", "prompt": "x", "max_tokens": 2000, "ignore_eos": True}
-    contents = prompts(1999, max_tokens=32) + jsonl([last])
+    last = {"custom_id": "row-1999", "prompt": "x", "max_tokens": 4000, "ignore_eos": True}
+    # Log-probabilities show every bit, and their bulk has results stored in smaller steps.
+    contents = prompts(1999, max_tokens=24, logprobs=3) + jsonl([last])
     began = time.monotonic()
     expected = output_of(cluster, contents)
     # Moments are shares of the undisturbed job's time, so that any host kills as deep into it.
@@ -62,7 +63,7 @@ def test_ten_kills_change_nothing(cluster: Cluster, model: Path, tmp_path: Path)
         seen: set[str] = set()
         done_at_kills = []
         for kills, victim in enumerate(victims):
-            await_rows(killed, job, 100 * kills if kills % 3 == 2 else 0)
+            await_rows(killed, job, 120 * kills if kills % 2 else 0)
             seen |= set(results(killed, job).splitlines())
             time.sleep(rng.uniform(0, duration / 30))
             done_at_kills.append(counts(killed, job).completed)
