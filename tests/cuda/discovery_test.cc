@@ -142,6 +142,14 @@ TEST_F(Discovery, TakesGpusFirst) {
               HasSubstr("hidden by CUDA_VISIBLE_DEVICES='1'"));
 }
 
+TEST_F(Discovery, RunAnswersFromItsGpus) {
+  const Outcome outcome = Run(
+      {kEmulated}, {"run", model_, "--stages", "2", "--link", "no-nccl", "--prompt", "Hi",
+                    "--max-tokens", "2", "--context", "128", "--state-dir", dir_.Path("state")});
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.error;
+  EXPECT_THAT(outcome.error, testing::ContainsRegex("gpu0 .*cuda:0.*gpu1 .*cuda:1"));
+}
+
 TEST_F(Discovery, DoctorReportsEveryDevice) {
   for (const int bus : {1, 2, 3}) AddCard(bus);
   const Outcome outcome =
