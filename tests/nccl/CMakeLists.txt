@@ -21,3 +21,8 @@ shoal_add_test(gpu_plans_test
   LIBRARIES shoal_emulator shoal_planner shoal_synthetic_model shoal_worker)
 add_dependencies(gpu_plans_test shoal_nccl_stand_in)
 shoal_use_gpu(gpu_plans_test emulated)
+
+shoal_add_test(gpu_cluster_test
+  SOURCES gpu_cluster_test.cc ../cluster/harness.cc
+  LIBRARIES shoal_client shoal_synthetic_model CURL::libcurl)
+add_dependencies(gpu_cluster_test shoal shoal_emulated shoal_nccl_stand_in)

@@ -73,13 +73,13 @@ class Worker {
     return absl::OkStatus();
   }
 
-  absl::Status Poll() {
-    if (!role_) return absl::OkStatus();
+  absl::StatusOr<bool> Poll() {
+    if (!role_) return false;
     absl::MutexLock lock(&mutex_);
     for (AcceptedLink& offer : std::exchange(offers_, {})) {
       SHOAL_RETURN_IF_ERROR(builder_->Adopt(std::move(offer), *role_));
     }
-    return WithContext(role_->Poll().status(), self_.name());
+    return role_->Poll();
   }
 
   void Post(cluster::CoordinatorMessage message) {
@@ -142,7 +142,12 @@ class PlansTest : public testing::TestWithParam<std::string> {
       }
       // In bursts, so that a worker can run well ahead of the others.
       Worker& worker = workers_[random_() % workers_.size()];
-      for (int turns = 1 << random_() % 5; turns > 0; --turns) SHOAL_RETURN_IF_ERROR(worker.Poll());
+      for (int turns = 1 << random_() % 5; turns > 0; --turns) {
+        SHOAL_ASSIGN_OR_RETURN(const bool worked, worker.Poll());
+        if (worked) continue;
+        absl::SleepFor(absl::Microseconds(100));  // gRPC's threads may be what it waits for.
+        break;
+      }
     }
     return std::exchange(results_, {});
   }

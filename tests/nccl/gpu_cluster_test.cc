@@ -1,0 +1,216 @@
+// Real processes with GPUs: emulated ones, or cuda:0 if SHOAL_GPU_BINARY names a real shoal.
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+#include <deque>
+#include <future>
+
+#include "absl/strings/str_join.h"
+#include "tests/cluster/harness.h"
+#include "tests/nccl/use_stand_in.h"
+
+namespace shoal {
+namespace {
+
+using testing::HasSubstr;
+using testing::UnorderedElementsAre;
+using Reply = absl::StatusOr<v1::GenerateResponse>;
+
+// Swapping one of a token's four experts changes no more than about this share of a layer's output.
+// Unrelated logits are 1.4 apart.
+constexpr double kOneRouteApart = 0.25;
+
+const char* RealBinary() { return std::getenv("SHOAL_GPU_BINARY"); }
+
+Words GpuProgram(const std::string& name, const Words& variables) {
+  if (RealBinary() == nullptr) UseNcclStandIn();
+  // NCCL takes two ranks on one card only if it believes that they are on different hosts.
+  return Words{"/usr/bin/env", "NCCL_HOSTID=" + name, "NCCL_SOCKET_IFNAME=lo",
+               "NCCL_IB_DISABLE=1"} +
+         variables + Words{RealBinary() ? RealBinary() : BuiltForTests("shoal_emulated")};
+}
+
+// A coordinator and its workers. A CPU has room for experts but not for a stage's KV, or the
+// planner would prefer it to an emulated GPU.
+class GpuCluster : public TestCluster {
+ public:
+  GpuCluster(const TestModel& model, int workers, const Words& flags)
+      : TestCluster(Words{"coordinator", model.path(), "--min-workers", absl::StrCat(workers),
+                          "--context", "64", "--kv-tokens", "65536", "--step-tokens", "4"} +
+                    flags) {}
+
+  Program& AddGpu(const Words& variables = {}) {
+    const std::string name = absl::StrCat("gpu", workers_.size());
+    return Add(GpuProgram(name, variables), name, {"--device", "cuda:0", "--memory", "2G"});
+  }
+  Program& AddCpu() {
+    return Add(Shoal({}), absl::StrCat("cpu", workers_.size()),
+               {"--device", "cpu", "--memory", "6M"});
+  }
+
+  // Such as "gpu to cpu by shm".
+  Words Links() const {
+    Words links;
+    const v1::ClusterStatus now = status();
+    for (const v1::WorkerStatus& worker : now.workers()) {
+      for (const v1::LinkStatus& link : worker.links()) {
+        links.push_back(absl::StrCat(worker.name().substr(0, 3), " to ", link.peer().substr(0, 3),
+                                     " by ", link.kind()));
+      }
+    }
+    return links;
+  }
+
+  std::string Logs() const {
+    std::string logs = log();
+    for (const Program& worker : workers_) logs += worker.log();
+    return logs;
+  }
+
+ private:
+  Program& Add(const Words& program, const std::string& name, const Words& flags) {
+    return workers_.emplace_back(
+        program + Words{"worker", "--join", address(), "--name", name, "--threads", "1"} + flags);
+  }
+
+  std::deque<Program> workers_;
+};
+
+Words Split(const char* stages, const char* shards) {
+  return {"--stages", stages, "--expert-shards", shards};
+}
+
+TestModel Tiny(const std::string& architecture) {
+  return TestModel({.architecture = architecture, .type = DType::kQ4_K, .layers = 3});
+}
+
+// Three at once, so that micro-batches overlap.
+std::vector<Reply> Ask(const TestCluster& cluster) {
+  std::vector<std::future<Reply>> futures;
+  futures.reserve(3);
+  for (int i = 0; i < 3; ++i) {
+    futures.push_back(std::async(std::launch::async, [&cluster, i] {
+      v1::GenerateRequest request = RandomRequest(i, 1 + 2 * i, 3);
+      request.mutable_options()->mutable_sampling()->set_temperature(0);
+      return cluster.client().Generate(request);
+    }));
+  }
+  std::vector<Reply> replies;
+  replies.reserve(futures.size());
+  for (std::future<Reply>& future : futures) replies.push_back(future.get());
+  return replies;
+}
+
+Words BitsOfAll(const std::vector<Reply>& replies) {
+  Words bits;
+  for (const Reply& reply : replies) bits.push_back(BitsOf(reply));
+  return bits;
+}
+
+// The distance between two rows of logits, relative to the length of the second.
+double Distance(const v1::Token& token, const v1::Token& reference) {
+  double difference = 0;
+  double length = 0;
+  for (int i = 0; i < reference.logits_size(); ++i) {
+    difference += std::pow(token.logits(i) - reference.logits(i), 2);
+    length += std::pow(reference.logits(i), 2);
+  }
+  return std::sqrt(difference / length);
+}
+
+// Ascending, for each generated token that follows the same tokens in both.
+std::vector<double> Distances(const std::vector<Reply>& replies,
+                              const std::vector<Reply>& references) {
+  std::vector<double> distances;
+  for (size_t i = 0; i < replies.size(); ++i) {
+    EXPECT_OK(replies[i]);
+    EXPECT_OK(references[i]);
+    if (!replies[i].ok() || !references[i].ok()) return {};
+    for (int at = 0; at < references[i]->tokens_size(); ++at) {
+      distances.push_back(Distance(replies[i]->tokens(at), references[i]->tokens(at)));
+      if (replies[i]->tokens(at).id() != references[i]->tokens(at).id()) break;
+    }
+  }
+  std::ranges::sort(distances);
+  return distances;
+}
+
+class GpuClusterTest : public testing::TestWithParam<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(Each, GpuClusterTest, testing::Values("qwen3moe", "deepseek2"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(GpuClusterTest, TwoGpusAndACpuOfExpertsAgreeWithTheCpu) {
+  const TestModel model = Tiny(GetParam());
+  GpuCluster cluster(model, 3, Split("1", "3"));
+  cluster.AddGpu();
+  cluster.AddGpu();
+  cluster.AddCpu();
+  ASSERT_TRUE(cluster.AwaitReady()) << cluster.Logs();
+  EXPECT_THAT(cluster.Links(), UnorderedElementsAre("gpu to gpu by nccl", "gpu to cpu by shm"));
+  const std::vector<Reply> replies = Ask(cluster);
+  EXPECT_EQ(cluster.status().epoch(), 1) << cluster.Logs();
+
+  // A GPU's attention rounds queries and weights to f16. That flips some of the int8 activations
+  // after it, and now and then a route. The yardstick is a coarser change of the same kind on the
+  // CPU itself: rounding KV to q8_0.
+  const Words on_cpu = {"serve", model.path(), "--device", "cpu", "--threads", "1"};
+  const std::vector<Reply> expected = Ask(TestCluster(on_cpu));
+  const std::vector<double> distances = Distances(replies, expected);
+  const std::vector<double> yardstick =
+      Distances(Ask(TestCluster(on_cpu + Words{"--kv-type", "q8_0"})), expected);
+  ASSERT_GE(distances.size(), 7) << "the greedy tokens differ";
+  ASSERT_FALSE(yardstick.empty());
+  EXPECT_LT(distances[distances.size() / 2], yardstick[yardstick.size() / 2])
+      << absl::StrJoin(distances, " ");
+  EXPECT_LT(distances.back(), kOneRouteApart);
+
+  GpuCluster stages(model, 2, Split("2", "1"));
+  stages.AddGpu();
+  stages.AddGpu();
+  ASSERT_TRUE(stages.AwaitReady()) << stages.Logs();
+  EXPECT_THAT(stages.Links(), UnorderedElementsAre("gpu to gpu by nccl"));
+  EXPECT_TRUE(BitsOfAll(Ask(stages)) == BitsOfAll(replies));
+  EXPECT_EQ(stages.status().epoch(), 1) << stages.Logs();
+}
+
+TEST(GpuFailover, AKilledGpuChangesNoBit) {
+  const TestModel model = Tiny("qwen3moe");
+  GpuCluster cluster(model, 3, Split("3", "1"));
+  cluster.AddGpu();
+  Program& victim = cluster.AddGpu();
+  cluster.AddGpu();
+  ASSERT_TRUE(cluster.AwaitReady()) << cluster.Logs();
+  const v1::GenerateRequest request = RandomRequest(1, 3, RealBinary() ? 60 : 10);
+  const std::string expected = BitsOf(cluster.client().Generate(request));
+  bool first = true;
+  const Reply reply = cluster.client().Generate(request, [&](const auto&) {
+    if (std::exchange(first, false)) victim.process().Signal(SIGKILL);
+    return true;
+  });
+  EXPECT_TRUE(BitsOf(reply) == expected);
+  EXPECT_GT(cluster.status().epoch(), 1) << "the request ended before the kill";
+  EXPECT_THAT(cluster.Logs(), testing::Not(HasSubstr("stand-in refuses")));
+}
+
+TEST(GpuLinks, MissingNcclIsAnErrorUnlessItIsTurnedOff) {
+  const TestModel model = Tiny("qwen3moe");
+  const Words missing = {"SHOAL_NCCL_LIBRARY=" + model.path() + ".absent"};
+  GpuCluster refused(model, 2, Split("2", "1"));
+  refused.AddGpu();
+  Program& lacking = refused.AddGpu(missing);
+  EXPECT_EQ(lacking.ExitCode(), 1) << refused.Logs();
+  EXPECT_THAT(lacking.log(), HasSubstr("gpu1 cannot use it: NCCL is missing"));
+  EXPECT_THAT(lacking.log(), HasSubstr("--link no-nccl"));
+
+  GpuCluster cluster(model, 2, Split("2", "1") + Words{"--link", "no-nccl"});
+  cluster.AddGpu();
+  cluster.AddGpu(missing);
+  ASSERT_TRUE(cluster.AwaitReady()) << cluster.Logs();
+  EXPECT_THAT(cluster.Links(), UnorderedElementsAre("gpu to gpu by shm"));
+  EXPECT_OK(cluster.client().Generate(RandomRequest(1, 2, 1)));
+}
+
+}  // namespace
+}  // namespace shoal
