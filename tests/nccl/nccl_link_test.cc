@@ -18,6 +18,7 @@ class NoRuleWasBroken : public testing::Environment {
     EXPECT_STREQ(NcclApi::Get()->get_last_error(nullptr), "");
   }
 };
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): how GoogleTest registers one.
 const testing::Environment* const kCheck = testing::AddGlobalTestEnvironment(new NoRuleWasBroken());
 
 class NcclLinkTest : public testing::Test, protected LinkedEnds {

@@ -102,6 +102,7 @@ class StandInTest : public testing::Test {
   // The stand-in's cards outlive a test, and a kernel left on one would hold up the next test's.
   void TearDown() override {
     std::vector<std::jthread> aborts;
+    aborts.reserve(ends_.size());
     for (const End& end : ends_) aborts.emplace_back([&end] { ncclCommAbort(end.comm); });
   }
 

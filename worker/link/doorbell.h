@@ -24,6 +24,7 @@ class Doorbell {
   void Ring() const;
   uint32_t rings() const { return state().rings.load(); }
   // Spins briefly, then sleeps, until rings() is no longer `seen`. One thread only.
+  // With a timeout under 1 ms it does not spin, and with none it only yields.
   void Wait(uint32_t seen, absl::Duration timeout) const;
 
  private:

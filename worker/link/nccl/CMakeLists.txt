@@ -12,11 +12,15 @@ if(SHOAL_HAS_CUDA)
 endif()
 set(SHOAL_HAS_NCCL ${SHOAL_HAS_NCCL} CACHE INTERNAL "")
 
+# Built in any case, so that it is known to compile.
+add_library(shoal_no_nccl STATIC absent.cc)
+target_link_libraries(shoal_no_nccl PUBLIC shoal_common)
+
 if(SHOAL_HAS_NCCL)
   add_library(shoal_nccl STATIC communicator.cc library.cc nccl_links.cc payload_buffers.cc)
   target_include_directories(shoal_nccl SYSTEM PRIVATE ${SHOAL_NCCL_INCLUDE_DIR})
   target_link_libraries(shoal_nccl PRIVATE shoal_cuda_runtime ${CMAKE_DL_LIBS})
+  target_link_libraries(shoal_nccl PUBLIC shoal_common)
 else()
-  add_library(shoal_nccl STATIC absent.cc)
+  add_library(shoal_nccl ALIAS shoal_no_nccl)
 endif()
-target_link_libraries(shoal_nccl PUBLIC shoal_common)
