@@ -13,8 +13,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/open_device.h"
+#include "kernels/random_rows.h"
 #include "kernels/workspace.h"
-#include "tests/kernels/random_rows.h"
 
 namespace shoal {
 namespace {

@@ -68,9 +68,8 @@ void Engine::Run() {
       bell_.Wait(seen, std::min({kIdleWait, std::min(usage_due_, guard_.due()) - absl::Now(),
                                  role_ ? role_->LongestSleep() : kIdleWait}));
     }
-        if (absl::Now() >= usage_due_) ReportUsage();
+    if (absl::Now() >= usage_due_) ReportUsage();
     Guard();
-
   }
   DropRole();
   probes_.clear();
@@ -89,7 +88,7 @@ void Engine::ReadMail() {
   }
   for (cluster::CoordinatorMessage& message : reading_) {
     if (message.has_survey()) {
-            AnswerSurvey(message.survey());
+      AnswerSurvey(message.survey());
     } else if (message.check().afresh()) {
       Retest();
     } else if (message.has_check()) {
@@ -108,7 +107,7 @@ void Engine::ReadMail() {
 }
 
 void Engine::ApplyPlan() {
-    guard_.Rest();
+  guard_.Rest();
   // The coordinator has been told, and its next plan will leave this worker out.
   if (!wrong_result_.ok()) return;
   const absl::Status opened = OpenModel();
@@ -120,7 +119,8 @@ void Engine::ApplyPlan() {
   }
   cluster::WorkerMessage message;
   cluster::PlanProgress& progress = *message.mutable_progress();
-    if (const absl::Status linked = plan_.preload() ? absl::OkStatus() : TakeRole(*view, progress); !linked.ok()) {
+  if (const absl::Status linked = plan_.preload() ? absl::OkStatus() : TakeRole(*view, progress);
+      !linked.ok()) {
     ReportFault(linked, /*own_fault=*/false);
     return;
   }
@@ -144,7 +144,7 @@ absl::Status Engine::OpenModel() {
     SHOAL_ASSIGN_OR_RETURN(const bool same_weights, model_->Resume(plan_));
     if (same_weights) return absl::OkStatus();
   }
-    DropEverything();
+  DropEverything();
   SHOAL_ASSIGN_OR_RETURN(
       model_, OpenWorkerModel(plan_, options_.coordinator.ToString(), options_.model, log_,
                               [this] { return stopping_.load(); }));
@@ -153,7 +153,7 @@ absl::Status Engine::OpenModel() {
 }
 
 absl::Status Engine::Load(const PlanView& view) {
-    loaded_bytes_ = 0;
+  loaded_bytes_ = 0;
   if (view.self != nullptr) SHOAL_RETURN_IF_ERROR(guard_.Admit(model_->spec(), view.shape.kv_type));
   absl::Time reported = absl::Now();
   const auto progress = [&](uint64_t bytes) {
@@ -174,8 +174,8 @@ absl::Status Engine::Load(const PlanView& view) {
 void Engine::Guard() {
   const absl::StatusOr<std::optional<uint64_t>> passed = guard_.Poll();
   if (!passed.ok()) {
-    guard_.Rest();
     ReportFault(passed.status(), /*own_fault=*/true);
+    guard_.Rest();  // After the links, since freeing memory would wait for them.
   } else if (*passed) {
     cluster::WorkerMessage message;
     message.set_passed_round(**passed);
@@ -186,7 +186,8 @@ void Engine::Guard() {
 void Engine::Retest() {
   DropEverything();
   wrong_result_ = absl::OkStatus();
-  if (const absl::Status tested = guard_.Retest(); !tested.ok()) return ReportFault(tested, /*own_fault=*/true);
+  if (const absl::Status tested = guard_.Retest(); !tested.ok())
+    return ReportFault(tested, /*own_fault=*/true);
   cluster::WorkerMessage message;
   message.set_passed_round(0);
   options_.send(std::move(message));
@@ -249,7 +250,7 @@ void Engine::AnswerSurvey(cluster::Survey survey) {
   absl::StatusOr<cluster::SurveyResult> result =
       Surveyor{device_, bell_, incarnation_, options_.coordinator.host}.Run(survey);
   if (!result.ok()) return ReportFault(result.status(), /*own_fault=*/true);
-    if (remembers) {
+  if (remembers) {
     result->MergeFrom(*speed_);
   } else if (measures) {
     speed_.emplace(*result).clear_links();

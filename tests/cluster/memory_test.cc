@@ -8,8 +8,8 @@
 #include "absl/strings/str_join.h"
 #include "common/file.h"
 #include "common/status_macros.h"
+#include "kernels/random_rows.h"
 #include "tests/cluster/harness.h"
-#include "tests/kernels/random_rows.h"
 
 namespace shoal {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/device.h"
-#include "tests/kernels/random_rows.h"
+#include "kernels/random_rows.h"
 
 // Products on seeded weights, run through the Device interface alone.
 namespace shoal {

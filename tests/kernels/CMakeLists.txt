@@ -1,9 +1,6 @@
-add_library(shoal_random_rows INTERFACE)
-target_link_libraries(shoal_random_rows INTERFACE shoal_kernels)
-
 shoal_add_test(kernels_test
   SOURCES attention_test.cc codec_test.cc device_test.cc harness.cc products_test.cc rows_test.cc
-  LIBRARIES shoal_allocation_counter shoal_random_rows)
+  LIBRARIES shoal_allocation_counter shoal_kernels)
 
 get_property(kernel_sets TARGET shoal_kernels PROPERTY SHOAL_KERNEL_SETS)
 foreach(set IN LISTS kernel_sets)

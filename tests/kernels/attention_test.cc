@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "kernels/arithmetic.h"
+#include "kernels/random_rows.h"
 #include "kernels/row_codec.h"
 #include "kernels/workspace.h"
 #include "tests/kernels/harness.h"
-#include "tests/kernels/random_rows.h"
 
 namespace shoal {
 namespace {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "kernels/arithmetic.h"
+#include "kernels/random_rows.h"
 #include "kernels/row_codec.h"
-#include "tests/kernels/random_rows.h"
 
 namespace shoal {
 namespace {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "kernels/arithmetic.h"
+#include "kernels/random_rows.h"
 #include "tests/kernels/harness.h"
-#include "tests/kernels/random_rows.h"
 
 namespace shoal {
 namespace {

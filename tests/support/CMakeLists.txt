@@ -6,6 +6,6 @@ target_link_libraries(shoal_local_model PUBLIC shoal_compute)
 
 add_library(shoal_synthetic_model STATIC gguf_writer.cc synthetic_model.cc)
 target_compile_options(shoal_synthetic_model PRIVATE -O1)
-target_link_libraries(shoal_synthetic_model PUBLIC shoal_random_rows)
+target_link_libraries(shoal_synthetic_model PUBLIC shoal_kernels)
 
 add_library(shoal_allocation_counter STATIC allocation_counter.cc)

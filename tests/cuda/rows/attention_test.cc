@@ -6,9 +6,9 @@
 
 #include "kernels/arithmetic.h"
 #include "kernels/cuda/attention_splits.h"
+#include "kernels/random_rows.h"
 #include "kernels/workspace.h"
 #include "tests/cuda/rows/checks.h"
-#include "tests/kernels/random_rows.h"
 
 namespace shoal {
 namespace {

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "kernels/arithmetic.h"
+#include "kernels/random_rows.h"
 #include "tests/cuda/rows/checks.h"
-#include "tests/kernels/random_rows.h"
 
 namespace shoal {
 namespace {

@@ -4,8 +4,8 @@
 #include <random>
 #include <vector>
 
+#include "kernels/random_rows.h"
 #include "tests/cuda/rows/checks.h"
-#include "tests/kernels/random_rows.h"
 
 namespace shoal {
 namespace {

@@ -1,1 +1,0 @@
-#include "kernels/random_rows.h"
