@@ -1,0 +1,130 @@
+"""Turns arguments into requests."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypedDict
+
+from ._connection import entropy
+from ._errors import checking
+from .v1 import inference_pb2 as pb
+
+Message: TypeAlias = Mapping[str, Any]
+"""In OpenAI's shape: role, content, reasoning_content, tool_calls, tool_call_id and name."""
+
+
+class Options(TypedDict, total=False):
+    """Keyword arguments of every generation. None is the same as leaving one out."""
+
+    max_tokens: int | None
+    stop: str | Sequence[str] | None
+    ignore_eos: bool | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    seed: int | None
+    logprobs: bool | None
+    prompt_logprobs: bool | None
+    top_logprobs: int | None
+    request_id: str | None
+
+
+class ChatOptions(Options, total=False):
+    """Those of a chat: also OpenAI's `tools`, and variables for the chat template."""
+
+    tools: Sequence[Mapping[str, Any]] | None
+    template_kwargs: Mapping[str, Any] | None
+
+
+_MESSAGE_TEXTS = ("reasoning_content", "tool_call_id", "name")
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+
+def generate_request(prompt: str | Iterable[int], options: Options) -> pb.GenerateRequest:
+    request = pb.GenerateRequest(options=_options(options))
+    with checking("prompt"):
+        if isinstance(prompt, str):
+            request.text = prompt
+        elif isinstance(prompt, bytes | bytearray):
+            raise TypeError("it must be text or token ids, not bytes")
+        else:
+            request.tokens.CopyFrom(pb.TokenIds(ids=prompt))
+    return request
+
+
+def chat_request(messages: Iterable[Message], options: ChatOptions) -> pb.ChatRequest:
+    rest: dict[str, Any] = dict(options)
+    tools, variables = rest.pop("tools", None), rest.pop("template_kwargs", None)
+    request = pb.ChatRequest(options=_options(rest))
+    with checking("tools"):
+        request.tools_json = to_json(tools) if tools else ""
+    with checking("template_kwargs"):
+        request.template_kwargs_json = to_json(variables) if variables else ""
+    for index, message in enumerate(messages):
+        with checking(f"messages[{index}]"):
+            request.messages.append(_message(message))
+    return request
+
+
+def _options(options: Mapping[str, Any]) -> pb.GenerationOptions:
+    # With a seed, a repetition gives the same reply, so a broken stream can go on.
+    result = pb.GenerationOptions(sampling=pb.SamplingParams(seed=entropy.getrandbits(53)))
+    for name, value in options.items():
+        if name not in Options.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        field: Any = {name: [value] if name == "stop" and isinstance(value, str) else value}
+        with checking(name):
+            if name in pb.SamplingParams.DESCRIPTOR.fields_by_name:
+                result.sampling.MergeFrom(pb.SamplingParams(**field))
+            else:
+                result.MergeFrom(pb.GenerationOptions(**field))
+    return result
+
+
+def _message(message: Message) -> pb.ChatMessage:
+    if not isinstance(message, Mapping):
+        raise TypeError("it must be a dict with a role and content")
+    for key, value in message.items():
+        # OpenAI's own replies have more keys, with nothing in them.
+        if value and key not in ("role", "content", "tool_calls", *_MESSAGE_TEXTS):
+            raise ValueError(f"{key!r} is not supported")
+    return pb.ChatMessage(
+        role="system" if message["role"] == "developer" else message["role"],
+        content=_content(message.get("content")),
+        tool_calls=[_tool_call(call) for call in message.get("tool_calls") or ()],
+        **{key: message[key] for key in _MESSAGE_TEXTS if key in message},
+    )
+
+
+def _content(content: object) -> str | None:
+    if content is None or isinstance(content, str):
+        return content
+    if not isinstance(content, list | tuple):
+        raise TypeError("content must be text, or a list of text parts")
+    for part in content:
+        if part["type"] != "text":
+            raise ValueError(f"content of type {part['type']!r} is not supported")
+    return "\n".join(part["text"] for part in content)
+
+
+def _tool_call(call: Mapping[str, Any]) -> pb.ToolCall:
+    function = call["function"]
+    arguments = function.get("arguments")
+    return pb.ToolCall(
+        id=call.get("id"),
+        name=function["name"],
+        arguments_json=to_json(arguments) if isinstance(arguments, Mapping) else arguments,
+    )

@@ -1,0 +1,1 @@
+"""The messages of proto/shoal/v1, generated when the package is built."""
