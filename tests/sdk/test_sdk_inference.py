@@ -134,7 +134,8 @@ def test_the_options_and_finish_reasons_are_those_of_the_proto() -> None:
 
 @pytest.mark.parametrize("how", ["leave", "drop", "thread", "close"])
 def test_cancelling_frees_the_cluster(connect: Any, cluster: Cluster, how: str) -> None:
-    client, name = connect(cluster.grpc), f"{how}-{len(cluster.log())}"
+    # With no deadline, which would end the request too.
+    client, name = connect(cluster.grpc, timeout=None), f"{how}-{len(cluster.log())}"
     stream = client.stream_generate("x", ignore_eos=True, request_id=name)
     assert next(stream).tokens
     if how == "drop":

@@ -10,6 +10,20 @@ import shoal
 from cluster import Cluster
 from sdk_package import EXAMPLE, PIP, ROOT, copy_sources, run
 
+# The oldest grpc.aio cancels a dropped call by itself, so only the newest can test this.
+BREAKS_OUT = """
+import asyncio, sys, shoal
+
+async def main():
+    async with asyncio.timeout(60), shoal.AsyncClient(sys.argv[1]) as client:
+        async for _ in client.stream_generate("x", ignore_eos=True):
+            break
+        while (await client.status()).running_requests:
+            await asyncio.sleep(0.01)
+
+asyncio.run(main())
+"""
+
 
 def check_example(python: str | Path, cluster: Cluster, cwd: Path, **variables: str) -> None:
     output = run(python, "-W", "error", EXAMPLE, cluster.grpc, cwd=cwd, **variables)
@@ -45,3 +59,4 @@ def test_a_git_url_installs_with_no_compiler(cluster: Cluster, tmp_path: Path) -
     no_compiler = {"CC": "false", "CXX": "false"}
     run(*PIP, "--python", python, "install", "--no-compile", url, cwd=tmp_path, **no_compiler)
     check_example(python, cluster, tmp_path)
+    run(python, "-c", BREAKS_OUT, cluster.grpc, cwd=tmp_path)

@@ -139,7 +139,7 @@ class Exchange:
         self.abandon()
 
     def abandon(self) -> None:
-        """Frees the server after a failure on this side."""
+        """Frees the server when this side will read no more."""
         self._call.cancel()
 
     async def read(self) -> bytes | None:

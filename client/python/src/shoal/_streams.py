@@ -34,8 +34,12 @@ class AsyncStream(Generic[T]):
         self._failure: ShoalError | None = None
 
     def cancel(self) -> None:
-        """Stops the server's work on it, and ends the iteration."""
+        """Stops the server's work on it, and ends the iteration. Any thread may call this."""
         self._exchange.cancel()
+
+    def __del__(self) -> None:
+        # As after a `break`. Recent versions of grpc.aio would let the call run on.
+        self._exchange.abandon()
 
     async def __aenter__(self) -> Self:
         return self

@@ -5,6 +5,7 @@ would suspend, so `finish` runs those coroutines with no event loop.
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ class Endpoint:
 
 
 class Call(NamedTuple):
-    """A call that has begun. It is cancelled if it is dropped."""
+    """A call that has begun. Any thread may cancel it."""
 
     read: Callable[[], Coroutine[Any, Any, bytes | None]]  # None after the last response.
     cancel: Callable[[], object]
@@ -114,7 +115,7 @@ class AsyncTransport:
             return self._start_upload(method, request, timeout)
         if self._loop is None or self._loop.is_closed():
             self._loop, self._channel = asyncio.get_running_loop(), self._endpoint.open(grpc.aio)
-        metadata = self._endpoint.metadata
+        loop, metadata = self._loop, self._endpoint.metadata
         call = self._channel.unary_stream(method)(request, timeout=timeout, metadata=metadata)
 
         async def read() -> bytes | None:
@@ -130,7 +131,11 @@ class AsyncTransport:
                 raise CancelledError("the call was cancelled") from None
             return response if isinstance(response, bytes) else None
 
-        return Call(read, call.cancel)
+        def cancel() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(call.cancel)
+
+        return Call(read, cancel)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
