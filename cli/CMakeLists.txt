@@ -2,6 +2,7 @@ add_library(shoal_cli OBJECT
   batch.cc
   batch_report.cc
   bench.cc
+  client_flags.cc
   conversation.cc
   coordinator.cc
   devices.cc
@@ -19,6 +20,7 @@ add_library(shoal_cli OBJECT
   rebalance.cc
   report.cc
   run.cc
+  security_flags.cc
   serve.cc
   standard_input.cc
   status.cc
@@ -34,3 +36,4 @@ add_executable(shoal)
 target_link_libraries(shoal PRIVATE shoal_cli)
 set_target_properties(shoal PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 shoal_use_gpu(shoal real)
+install(TARGETS shoal)

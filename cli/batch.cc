@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "cli/batch_report.h"
+#include "cli/client_flags.h"
 #include "cli/command.h"
 #include "cli/progress_bar.h"
 #include "common/file.h"
@@ -17,7 +18,7 @@ namespace {
 
 constexpr size_t kPieceBytes = 256 << 10;
 
-absl::StatusOr<v1::StoredFile> UploadPath(const BatchClient& client, const std::string& path) {
+absl::StatusOr<v1::StoredFile> UploadPath(const Client& client, const std::string& path) {
   const std::string name = path == "-" ? "standard input" : path;
   const UniqueFd fd(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat info {};
@@ -66,16 +67,19 @@ class BatchCommand final : public Command {
         .Switch("--keep-input", keep_input_, "Keep the uploaded input file");
   }
 
-  absl::Status Run() override { return (this->*action_)(BatchClient(server_.ToString())); }
+  absl::Status Run() override {
+    SHOAL_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    return (this->*action_)(client);
+  }
 
  private:
-  using Method = absl::Status (BatchCommand::*)(const BatchClient&);
+  using Method = absl::Status (BatchCommand::*)(const Client&);
   enum class Only : uint8_t { kBoth, kOutput, kErrors };
 
   Flags Action(Flags& parent, const char* name, Method method, const char* help) {
     Flags flags = parent.Subcommand(
         name, [this, method] { action_ = method; }, help);
-    flags.Add("--server", server_, "The cluster's gRPC address");
+    server_.Declare(flags);
     flags.Switch("--json", json_, "Print JSON, as /v1/batches does");
     return flags;
   }
@@ -103,7 +107,7 @@ class BatchCommand final : public Command {
   bool waits() const { return wait_ || strict_; }
 
   // The first answer is not waited for, so that a wrong --server is told at once.
-  absl::StatusOr<v1::Batch> Fetch(const BatchClient& client) const {
+  absl::StatusOr<v1::Batch> Fetch(const Client& client) const {
     SHOAL_ASSIGN_OR_RETURN(v1::Batch job, client.GetBatch(id_));
     return waits() ? WatchJob(client, id_) : job;
   }
@@ -132,7 +136,7 @@ class BatchCommand final : public Command {
     std::cout << (json_ ? batch::ToOpenAiJson(job) + "\n" : JobDetails(job));
   }
 
-  absl::Status Submit(const BatchClient& client) {
+  absl::Status Submit(const Client& client) {
     SHOAL_ASSIGN_OR_RETURN(const v1::StoredFile file, UploadPath(client, file_));
     request_.set_input_file_id(file.id());
     absl::StatusOr<v1::Batch> job = client.CreateBatch(request_);
@@ -148,13 +152,13 @@ class BatchCommand final : public Command {
     return waits() ? TellVerdict(*job) : absl::OkStatus();
   }
 
-  absl::Status Status(const BatchClient& client) {
+  absl::Status Status(const Client& client) {
     SHOAL_ASSIGN_OR_RETURN(const v1::Batch job, Fetch(client));
     Show(job);
     return Verdict(job);
   }
 
-  absl::Status Results(const BatchClient& client) {
+  absl::Status Results(const Client& client) {
     SHOAL_ASSIGN_OR_RETURN(const v1::Batch job, Fetch(client));
     const std::string& file = only_ == Only::kOutput ? job.output_file_id() : job.error_file_id();
     if (only_ == Only::kBoth) {
@@ -166,13 +170,13 @@ class BatchCommand final : public Command {
     return TellVerdict(job);
   }
 
-  absl::Status Cancel(const BatchClient& client) {
+  absl::Status Cancel(const Client& client) {
     SHOAL_ASSIGN_OR_RETURN(const v1::Batch job, client.CancelBatch(id_));
     Show(job);
     return absl::OkStatus();
   }
 
-  absl::Status List(const BatchClient& client) {
+  absl::Status List(const Client& client) {
     v1::ListBatchesResponse all;
     v1::ListBatchesRequest request;
     request.set_limit(100);
@@ -188,13 +192,13 @@ class BatchCommand final : public Command {
     return absl::OkStatus();
   }
 
-  absl::Status Delete(const BatchClient& client) {
+  absl::Status Delete(const Client& client) {
     SHOAL_RETURN_IF_ERROR(client.DeleteBatch(id_, /*with_input_file=*/!keep_input_));
     return Print((json_ ? batch::DeletionJson("batch", id_) : "Deleted " + id_) + "\n");
   }
 
   Method action_ = nullptr;
-  Address server_ = DefaultServer();
+  ClientFlags server_;
   bool json_ = false;
   bool wait_ = false;
   bool strict_ = false;

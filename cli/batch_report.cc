@@ -67,10 +67,10 @@ std::string JobTableLine(const v1::Batch& job) {
                          Printable(job.model()));
 }
 
-absl::StatusOr<v1::Batch> WatchJob(const BatchClient& client, const std::string& id) {
+absl::StatusOr<v1::Batch> WatchJob(const Client& client, const std::string& id) {
   std::optional<ProgressBar> bar(std::in_place);
   std::string shown;
-  return client.Wait(id, [&](const absl::StatusOr<v1::Batch>& job) {
+  return client.WaitForBatch(id, [&](const absl::StatusOr<v1::Batch>& job) {
     const std::string delay = !job.ok()            ? "waiting for the coordinator to come back"
                               : job->has_problem() ? "paused: " + job->problem().message()
                                                    : "";

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "client/batch_client.h"
+#include "client/client.h"
 
 // How `shoal batch` shows jobs to people.
 namespace shoal {
@@ -16,7 +16,7 @@ std::string JobTableHeading();
 std::string JobTableLine(const v1::Batch& job);
 
 // Waits for the job to end, with a progress bar and any cause of delay on stderr.
-absl::StatusOr<v1::Batch> WatchJob(const BatchClient& client, const std::string& id);
+absl::StatusOr<v1::Batch> WatchJob(const Client& client, const std::string& id);
 
 }  // namespace shoal
 

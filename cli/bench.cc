@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "cli/client_flags.h"
 #include "cli/command.h"
 #include "client/client.h"
 #include "common/random.h"
@@ -23,7 +24,7 @@ struct Rates {
 class BenchCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
-    flags.Add("--server", server_, "The cluster's gRPC address");
+    server_.Declare(flags);
     flags.Add("--prefill", prefill_, 1, "Tokens in a prompt");
     flags.Add("--decode", decode_, 1, "Tokens to generate");
     flags.Add("--concurrency", concurrency_, 1, "Requests at once; the rates are their total");
@@ -32,7 +33,7 @@ class BenchCommand final : public Command {
   }
 
   absl::Status Run() override {
-    const Client client(server_.ToString());
+    SHOAL_ASSIGN_OR_RETURN(const Client client, server_.Connect());
     SHOAL_ASSIGN_OR_RETURN(const v1::ModelInfo model, client.GetModelInfo());
     if (model.context() > 0 && std::max(prefill_, decode_) >= model.context()) {
       return absl::InvalidArgumentError(absl::StrFormat(
@@ -91,7 +92,7 @@ class BenchCommand final : public Command {
         concurrency_, rates.median, runs_, rates.least, rates.most);
   }
 
-  Address server_ = DefaultServer();
+  ClientFlags server_;
   int prefill_ = 512;
   int decode_ = 64;
   int concurrency_ = 1;

@@ -13,7 +13,7 @@ class CoordinatorCommand final : public Command {
     SHOAL_ASSIGN_OR_RETURN(ServedModel model, flags_.OpenModel());
     const StopSignal stop;
     SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                           Server::Start(std::move(model), flags_.grpc, flags_.http,
+                           Server::Start(std::move(model), flags_.grpc, flags_.http, flags_.access,
                                          Logger("coordinator", flags_.log_level), flags_.batch));
     stop.received().WaitForNotification();
     return absl::OkStatus();

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "absl/time/clock.h"
+#include "cli/client_flags.h"
 #include "cli/command.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
@@ -13,12 +14,12 @@ class DrainCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
     flags.Required("WORKER", worker_, "Its name, as the status shows it");
-    flags.Add("--server", server_, "The cluster's gRPC address");
+    server_.Declare(flags);
     flags.Switch("--undo", undo_, "Let plans use the worker again");
   }
 
   absl::Status Run() override {
-    const Client client(server_.ToString());
+    SHOAL_ASSIGN_OR_RETURN(const Client client, server_.Connect());
     v1::DrainRequest request;
     request.set_worker(worker_);
     request.set_undo(undo_);
@@ -50,7 +51,7 @@ class DrainCommand final : public Command {
   }
 
   std::string worker_;
-  Address server_ = DefaultServer();
+  ClientFlags server_;
   bool undo_ = false;
 };
 

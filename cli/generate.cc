@@ -1,3 +1,4 @@
+#include "cli/client_flags.h"
 #include "cli/conversation.h"
 #include "common/status_macros.h"
 
@@ -8,7 +9,7 @@ class GenerateCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
     flags.Add("PROMPT", "", positional_, "The same as --prompt");
-    flags.Add("--server", server_, "The cluster's gRPC address");
+    server_.Declare(flags);
     conversation_.Declare(flags);
   }
 
@@ -17,12 +18,13 @@ class GenerateCommand final : public Command {
     if (positional_ && prompt) return absl::InvalidArgumentError("the prompt was given twice");
     if (positional_) prompt = positional_;
     SHOAL_RETURN_IF_ERROR(conversation_.ReadPrompt());
-    return conversation_.Ask(Client(server_.ToString()), *prompt);
+    SHOAL_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    return conversation_.Ask(client, *prompt);
   }
 
  private:
   std::optional<std::string> positional_;
-  Address server_ = DefaultServer();
+  ClientFlags server_;
   Conversation conversation_;
 };
 

@@ -48,6 +48,7 @@ void HostingFlags::Declare(Flags& flags, bool with_local_workers) {
                  "A GGUF file, a Hugging Face folder, hf:owner/repo[:quant] or ollama:name[:tag]");
   flags.Add("--grpc", grpc, "Where clients and workers connect");
   flags.Add("--http", http, "Where the OpenAI API, health and metrics are");
+  security.Declare(flags);
   flags.Add("--state-dir", "DIR", state_dir,
             "Keeps batch jobs and the expert counts (default: ~/.local/state/shoal)");
   if (batch.enabled) {
@@ -68,9 +69,10 @@ void HostingFlags::Declare(Flags& flags, bool with_local_workers) {
   flags.Add("--log-level", log_level);
 }
 
-absl::StatusOr<ServedModel> HostingFlags::OpenModel() const {
+absl::StatusOr<ServedModel> HostingFlags::OpenModel() {
   SHOAL_RETURN_IF_ERROR(WithContext(CheckCanListen(grpc), "--grpc"));
   SHOAL_RETURN_IF_ERROR(WithContext(CheckCanListen(http), "--http"));
+  SHOAL_ASSIGN_OR_RETURN(access, security.Load(grpc, http, has_local_workers));
   if (!state_dir.empty())
     SHOAL_RETURN_IF_ERROR(WithContext(PrepareStateDir(state_dir), "--state-dir"));
   // Once here, rather than by every local worker.
@@ -95,18 +97,26 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(ServedModel mo
   for (const LocalWorker& worker : chosen) model.options.local_workers.push_back(worker.name);
   auto cluster = std::make_unique<LocalCluster>();
   SHOAL_ASSIGN_OR_RETURN(cluster->server_,
-                         Server::Start(std::move(model), flags.grpc, flags.http,
+                         Server::Start(std::move(model), flags.grpc, flags.http, flags.access,
                                        Logger("coordinator", flags.log_level), flags.batch));
   std::vector<std::string> worker_flags = {"--join", cluster->address().ToString(), "--log-level",
                                            LogLevelName(flags.log_level)};
   if (!flags.kernels.empty()) worker_flags.insert(worker_flags.end(), {"--kernels", flags.kernels});
+  for (const std::string& word : flags.security.WorkerWords()) worker_flags.push_back(word);
   // Workers on other hosts must be able to reach these ones.
   if (flags.grpc.is_wildcard()) {
     worker_flags.insert(worker_flags.end(), {"--advertise", flags.grpc.host});
   }
-  SHOAL_ASSIGN_OR_RETURN(LocalWorkers workers,
-                         LocalWorkers::Start({.workers = chosen, .flags = worker_flags}));
+  SHOAL_ASSIGN_OR_RETURN(
+      LocalWorkers workers,
+      LocalWorkers::Start(
+          {.workers = chosen, .flags = worker_flags, .cluster_token = flags.access.cluster_token}));
   cluster->workers_.emplace(std::move(workers));
+  const std::vector<std::string>& keys = flags.access.api_keys;
+  cluster->client_.emplace(cluster->address().ToString(),
+                           ClientOptions{.api_key = keys.empty() ? "" : keys[0],
+                                         .tls_pin_file = flags.security.member.certificate_file,
+                                         .retry = {.attempts = 1}});
   SHOAL_RETURN_IF_ERROR(cluster->AwaitReadiness(stop));
   return cluster;
 }

@@ -9,6 +9,8 @@
 #include "cli/command.h"
 #include "cli/local_workers.h"
 #include "cli/plan_flags.h"
+#include "cli/security_flags.h"
+#include "client/client.h"
 #include "coordinator/server.h"
 
 // What `run`, `serve` and `coordinator` share.
@@ -17,14 +19,16 @@ namespace shoal {
 struct HostingFlags {
   void Declare(Flags& flags, bool with_local_workers);
 
-  // Checks the ports, the state directory and the devices, then downloads the model if need be and
-  // opens it.
-  absl::StatusOr<ServedModel> OpenModel() const;
+  // Fills in `access`, checks the ports, the state directory and the devices, then downloads the
+  // model if need be and opens it.
+  absl::StatusOr<ServedModel> OpenModel();
 
   bool has_local_workers = false;
   std::string model;
   Address grpc = DefaultServer();
   Address http = {"127.0.0.1", 7480};
+  ServerSecurityFlags security;
+  Access access;
   std::string state_dir;
   BatchSettings batch;
   PlanFlags plan;
@@ -43,15 +47,17 @@ class LocalCluster {
                                                              const absl::Notification& stop);
   ~LocalCluster();
 
-  Address address() const { return Reachable(server_->grpc_address()); }
+  const Client& client() const { return *client_; }
   // Fails if a worker has exited and the others cannot serve. Nothing here would restart it.
   absl::Status CheckServing();
 
  private:
+  Address address() const { return Reachable(server_->grpc_address()); }
   absl::Status AwaitReadiness(const absl::Notification& stop);
 
   std::unique_ptr<Server> server_;
   std::optional<LocalWorkers> workers_;
+  std::optional<Client> client_;
 };
 
 }  // namespace shoal

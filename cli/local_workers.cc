@@ -3,7 +3,9 @@
 #include <csignal>
 #include <filesystem>
 
+#include "absl/time/clock.h"
 #include "common/status_macros.h"
+#include "proto/secrets.h"
 
 namespace shoal {
 
@@ -12,7 +14,10 @@ absl::StatusOr<LocalWorkers> LocalWorkers::Start(const Options& options) {
   const std::string self = std::filesystem::read_symlink("/proc/self/exe", error);
   if (error) return absl::InternalError("cannot find this program: " + error.message());
 
+  // Other users can read a command line, but not an environment.
+  const std::string token = absl::StrCat(kClusterTokenVariable, "=", options.cluster_token);
   LocalWorkers workers;
+  workers.drain_timeout_ = options.drain_timeout;
   for (const LocalWorker& worker : options.workers) {
     workers.names_.push_back(options.name_prefix + worker.name);
     std::vector<std::string> command = {
@@ -21,15 +26,17 @@ absl::StatusOr<LocalWorkers> LocalWorkers::Start(const Options& options) {
     if (options.memory_bytes)
       command.insert(command.end(), {"--memory", absl::StrCat(*options.memory_bytes)});
     command.insert(command.end(), options.flags.begin(), options.flags.end());
-    SHOAL_ASSIGN_OR_RETURN(ChildProcess process, ChildProcess::Start(command, {}));
+    SHOAL_ASSIGN_OR_RETURN(ChildProcess process, ChildProcess::Start(command, {}, {token}));
     workers.processes_.push_back(std::move(process));
   }
   return workers;
 }
 
 LocalWorkers::~LocalWorkers() {
-  // All at once; each process's destructor then waits for it.
+  // All at once. Each process's destructor gives it a little longer still, and then kills it.
   for (const ChildProcess& process : processes_) process.Signal(SIGTERM);
+  const absl::Time deadline = absl::Now() + drain_timeout_;
+  for (ChildProcess& process : processes_) process.Wait(deadline - absl::Now());
 }
 
 absl::Status LocalWorkers::CheckRunning() {

@@ -20,6 +20,8 @@ class LocalWorkers {
     std::string name_prefix;
     std::optional<uint64_t> memory_bytes;  // Each. By default the free memory is shared out.
     std::vector<std::string> flags;        // For every `shoal worker`.
+    std::string cluster_token;
+    absl::Duration drain_timeout;  // How long they may go on working once told to stop.
   };
 
   static absl::StatusOr<LocalWorkers> Start(const Options& options);
@@ -33,6 +35,7 @@ class LocalWorkers {
  private:
   LocalWorkers() = default;
 
+  absl::Duration drain_timeout_;
   std::vector<std::string> names_;
   std::vector<ChildProcess> processes_;
 };

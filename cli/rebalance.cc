@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "absl/time/clock.h"
+#include "cli/client_flags.h"
 #include "cli/command.h"
 #include "cli/json_output.h"
 #include "cli/progress_bar.h"
@@ -13,12 +14,12 @@ namespace {
 class RebalanceCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
-    flags.Add("--server", server_, "The cluster's gRPC address");
+    server_.Declare(flags);
     flags.Switch("--json", json_, "Print one JSON object");
   }
 
   absl::Status Run() override {
-    const Client client(server_.ToString());
+    SHOAL_ASSIGN_OR_RETURN(const Client client, server_.Connect());
     SHOAL_ASSIGN_OR_RETURN(const v1::RebalanceResponse moved, client.Rebalance());
     SHOAL_RETURN_IF_ERROR(AwaitLoad(client));
     if (json_) {
@@ -44,7 +45,7 @@ class RebalanceCommand final : public Command {
     }
   }
 
-  Address server_ = DefaultServer();
+  ClientFlags server_;
   bool json_ = false;
 };
 

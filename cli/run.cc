@@ -39,7 +39,7 @@ class RunCommand final : public Command {
     const absl::Notification never;
     SHOAL_ASSIGN_OR_RETURN(const auto cluster,
                            LocalCluster::Start(std::move(model), flags_, never));
-    const Client client(cluster->address().ToString());
+    const Client& client = cluster->client();
     SHOAL_RETURN_IF_ERROR(PrintCluster(client, std::cerr));
     std::cerr << "\n";
     return chatting ? Chat(client, *cluster) : conversation_.Ask(client, *conversation_.prompt());

@@ -18,7 +18,7 @@ class ServeCommand final : public Command {
     const auto cluster = LocalCluster::Start(std::move(model), flags_, stop.received());
     if (!cluster.ok())
       return absl::IsCancelled(cluster.status()) ? absl::OkStatus() : cluster.status();
-    SHOAL_RETURN_IF_ERROR(PrintCluster(Client((*cluster)->address().ToString()), std::cerr));
+    SHOAL_RETURN_IF_ERROR(PrintCluster((*cluster)->client(), std::cerr));
     while (!stop.received().WaitForNotificationWithTimeout(absl::Seconds(1))) {
       SHOAL_RETURN_IF_ERROR((*cluster)->CheckServing());
     }

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "absl/time/clock.h"
+#include "cli/client_flags.h"
 #include "cli/command.h"
 #include "cli/json_output.h"
 #include "cli/report.h"
@@ -15,13 +16,13 @@ namespace {
 class StatusCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
-    flags.Add("--server", server_, "The cluster's gRPC address");
+    server_.Declare(flags);
     flags.Switch("--json", json_, "Print one JSON object");
     flags.Switch("--watch", watch_, "Show it again every second");
   }
 
   absl::Status Run() override {
-    const Client client(server_.ToString());
+    SHOAL_ASSIGN_OR_RETURN(const Client client, server_.Connect());
     if (!watch_) return Print(client, std::cout);
     const bool redraw = !json_ && isatty(STDOUT_FILENO) != 0;
     for (bool first = true; std::cout; first = false) {
@@ -48,7 +49,7 @@ class StatusCommand final : public Command {
   }
 
   bool watch_ = false;
-  Address server_ = DefaultServer();
+  ClientFlags server_;
   bool json_ = false;
 };
 

@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "cli/client_flags.h"
 #include "cli/command.h"
 #include "cli/report.h"
 #include "common/status_macros.h"
@@ -11,24 +12,27 @@ class UnquarantineCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
     flags.Required("WORKER", worker_, "Its name, as the status shows it");
-    flags.Add("--server", server_, "The cluster's gRPC address");
+    server_.Declare(flags);
   }
 
   absl::Status Run() override {
     v1::UnquarantineRequest request;
     request.set_worker(worker_);
-    SHOAL_RETURN_IF_ERROR(Client(server_.ToString()).Unquarantine(request).status());
+    SHOAL_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    SHOAL_RETURN_IF_ERROR(client.Unquarantine(request).status());
     std::cout << Printable(worker_) << " is no longer quarantined.\n";
     return absl::OkStatus();
   }
 
  private:
   std::string worker_;
-  Address server_ = DefaultServer();
+  ClientFlags server_;
 };
 
 }  // namespace
 
-std::unique_ptr<Command> MakeUnquarantineCommand() { return std::make_unique<UnquarantineCommand>(); }
+std::unique_ptr<Command> MakeUnquarantineCommand() {
+  return std::make_unique<UnquarantineCommand>();
+}
 
 }  // namespace shoal

@@ -8,6 +8,7 @@
 #include "cli/devices.h"
 #include "cli/local_workers.h"
 #include "cli/progress_bar.h"
+#include "cli/security_flags.h"
 #include "cli/stop_signal.h"
 #include "common/host.h"
 #include "common/size.h"
@@ -49,12 +50,18 @@ class WorkerCommand final : public Command {
     flags.Add("--kernels", "NAME", kernels_,
               "A kernel set (default: the fastest that this CPU has)");
     flags.Add("--join-timeout", join_seconds_, 1, "Seconds to wait for the coordinator");
+    flags.Add("--drain-timeout", drain_seconds_, 0,
+              "Seconds to go on working after SIGTERM, while others take over");
+    member_.Declare(flags);
+    trust_.Declare(flags);
     flags.Add("--log-level", log_level_);
   }
 
   absl::Status Run() override {
     if (name_.empty()) name_ = absl::StrCat(HostName(), "-", getpid());
     if (!IsValidUtf8(name_)) return absl::InvalidArgumentError("--name is not valid UTF-8");
+    SHOAL_ASSIGN_OR_RETURN(access_, member_.Load(/*for_workers=*/true));
+    SHOAL_ASSIGN_OR_RETURN(credentials_, WorkerCredentials(access_, trust_));
     if (!model_.path.empty()) {
       if (model_.stream) return absl::InvalidArgumentError("give --model or --stream, not both");
       SHOAL_ASSIGN_OR_RETURN(model_.path, FetchModel(model_.path));
@@ -81,7 +88,10 @@ class WorkerCommand final : public Command {
         .device_label = device,
         .memory_bytes = memory_,
         .model = model_,
-        .join_timeout = absl::Seconds(join_seconds_)};
+        .join_timeout = absl::Seconds(join_seconds_),
+        .drain_timeout = absl::Seconds(drain_seconds_),
+        .credentials = credentials_,
+        .access = access_};
     const StopSignal stop;
     return WithContext(RunWorker(options, Logger(name_, log_level_), stop.received()),
                        "worker " + name_);
@@ -97,7 +107,13 @@ class WorkerCommand final : public Command {
         .name_prefix = name_ + "-",
         .memory_bytes = memory_,
         .flags = {"--join", join_.ToString(), "--join-timeout", absl::StrCat(join_seconds_),
-                  "--log-level", LogLevelName(log_level_)}};
+                  "--log-level", LogLevelName(log_level_), "--drain-timeout",
+                  absl::StrCat(drain_seconds_)},
+        .cluster_token = access_.cluster_token,
+        .drain_timeout = absl::Seconds(drain_seconds_)};
+    for (const std::vector<std::string>& words : {member_.Words(), trust_.Words()}) {
+      options.flags.insert(options.flags.end(), words.begin(), words.end());
+    }
     if (model_.stream) options.flags.emplace_back("--stream");
     const std::string cache_size = model_.cache_bytes ? absl::StrCat(*model_.cache_bytes) : "";
     for (const auto& [flag, value] : {std::pair("--advertise", advertise_),
@@ -125,6 +141,11 @@ class WorkerCommand final : public Command {
   ModelOptions model_;
   std::string kernels_;
   int join_seconds_ = 600;
+  int drain_seconds_ = static_cast<int>(absl::ToInt64Seconds(WorkerOptions().drain_timeout));
+  MemberFlags member_;
+  TrustFlags trust_;
+  Access access_;
+  Credentials credentials_;
   LogLevel log_level_ = LogLevel::kInfo;
 };
 

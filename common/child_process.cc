@@ -4,8 +4,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "common/file.h"
 
@@ -17,12 +19,24 @@ constexpr absl::Duration kStopGrace = absl::Seconds(5);
 }  // namespace
 
 absl::StatusOr<ChildProcess> ChildProcess::Start(const std::vector<std::string>& command,
-                                                 const Streams& streams) {
+                                                 const Streams& streams,
+                                                 const std::vector<std::string>& variables) {
   if (access(command[0].c_str(), X_OK) != 0) return ErrnoError("cannot run " + command[0]);
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
+  std::vector<char*> environment;
+  environment.reserve(variables.size());
+  for (const std::string& given : variables)
+    environment.push_back(const_cast<char*>(given.c_str()));
+  for (char** inherited = environ; *inherited != nullptr; ++inherited) {
+    const auto replaces = [&](const std::string& given) {
+      return absl::StartsWith(*inherited, given.substr(0, given.find('=') + 1));
+    };
+    if (std::ranges::none_of(variables, replaces)) environment.push_back(*inherited);
+  }
+  environment.push_back(nullptr);
 
   const pid_t parent = getpid();
   const pid_t pid = fork();
@@ -39,7 +53,7 @@ absl::StatusOr<ChildProcess> ChildProcess::Start(const std::vector<std::string>&
   dup2(streams.in, STDIN_FILENO);
   dup2(streams.out, STDOUT_FILENO);
   dup2(streams.error, STDERR_FILENO);
-  execv(arguments[0], arguments.data());
+  execve(arguments[0], arguments.data(), environment.data());
   _exit(127);
 }
 

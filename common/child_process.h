@@ -24,9 +24,10 @@ class ChildProcess {
     int error = 2;
   };
 
-  // `command[0]` is a path.
+  // `command[0]` is a path. Each NAME=VALUE in `variables` is added to the parent's environment.
   static absl::StatusOr<ChildProcess> Start(const std::vector<std::string>& command,
-                                            const Streams& streams);
+                                            const Streams& streams,
+                                            const std::vector<std::string>& variables = {});
 
   ChildProcess(ChildProcess&& other) noexcept
       : pid_(std::exchange(other.pid_, -1)), exit_code_(other.exit_code_) {}

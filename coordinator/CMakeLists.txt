@@ -16,6 +16,7 @@ add_library(shoal_coordinator STATIC
   deployment.cc
   expert_count_store.cc
   fleet.cc
+  gates.cc
   http/connection.cc
   http/request_reader.cc
   http/router.cc
@@ -41,4 +42,4 @@ add_library(shoal_coordinator STATIC
 target_link_libraries(shoal_coordinator
   PUBLIC shoal_planner shoal_proto shoal_model shoal_text
   PRIVATE shoal_batch
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json PkgConfig::PROMETHEUS ${GRPC_REFLECTION})
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json OpenSSL::SSL PkgConfig::PROMETHEUS ${GRPC_REFLECTION})

@@ -1,6 +1,7 @@
 #include "coordinator/server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
@@ -13,6 +14,7 @@
 #include "coordinator/batch/cluster_backend.h"
 #include "coordinator/batch/grpc_service.h"
 #include "coordinator/batch/routes.h"
+#include "coordinator/gates.h"
 #include "coordinator/http/server.h"
 #include "coordinator/membership_service.h"
 #include "coordinator/metrics.h"
@@ -49,11 +51,12 @@ class RunningServer final : public Server {
   Coordinator& coordinator() override { return coordinator_; }
   const Address& grpc_address() const override { return grpc_address_; }
 
-  absl::Status Serve(const Address& http, const BatchSettings& batch) {
+  absl::Status Serve(const Address& http, const Access& access, const BatchSettings& batch) {
     SHOAL_RETURN_IF_ERROR(StartBatchJobs(batch));
-    grpc::EnableDefaultHealthCheckService(true);
+    grpc::EnableDefaultHealthCheckService(access.api_keys.empty());
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
+    if (!access.api_keys.empty()) builder.RegisterCallbackGenericService(blind_health_.get());
     // Left to size its own window, gRPC buffers tens of MiB of an upload that waits for the disk.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kReceiveWindowBytes);
@@ -63,12 +66,18 @@ class RunningServer final : public Server {
     builder.RegisterService(admin_.get()).RegisterService(batch_calls_.get());
     {
       absl::MutexLock lock(&health_mutex_);
-      SHOAL_ASSIGN_OR_RETURN(grpc_, Listen(builder, grpc_address_));
+      SHOAL_ASSIGN_OR_RETURN(grpc_, Listen(builder, grpc_address_, access));
       health_ = grpc_->GetHealthCheckService();
-      health_->SetServingStatus("shoal.v1.Inference", false);
-      health_->SetServingStatus(false);
+      if (health_ != nullptr) {
+        health_->SetServingStatus("shoal.v1.Inference", false);
+        health_->SetServingStatus(false);
+      }
     }
-    SHOAL_ASSIGN_OR_RETURN(http_, HttpServer::Start(http, Routes()));
+    HttpRouter router = Routes();
+    router.gate = [access, http](const HttpRequest& request) {
+      return RefusalOf(request, access, http);
+    };
+    SHOAL_ASSIGN_OR_RETURN(http_, HttpServer::Start(http, std::move(router), access.identity));
     log_.Info("listening for gRPC on ", grpc_address_.ToString(), " and HTTP on ",
               http_->address().ToString());
     return absl::OkStatus();
@@ -108,7 +117,8 @@ class RunningServer final : public Server {
 
   void SetHealth(bool ready) {
     absl::MutexLock lock(&health_mutex_);
-    health_->SetServingStatus(ready);
+    ready_ = ready;
+    if (health_ != nullptr) health_->SetServingStatus(ready);
   }
 
   const ServedModel model_;
@@ -117,6 +127,9 @@ class RunningServer final : public Server {
   // Held while the server starts: a worker that was waiting can be ready before that returns.
   absl::Mutex health_mutex_;
   grpc::HealthCheckServiceInterface* health_ ABSL_GUARDED_BY(health_mutex_) = nullptr;
+  std::atomic<bool> ready_ = false;
+  // In place of `health_`, where callers need a key.
+  std::unique_ptr<grpc::CallbackGenericService> blind_health_ = MakeBlindHealthService(ready_);
   Metrics metrics_;
   Coordinator coordinator_;
   std::unique_ptr<RequestPath> path_;
@@ -134,10 +147,11 @@ class RunningServer final : public Server {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServedModel model, const Address& grpc,
-                                                      const Address& http, const Logger& log,
+                                                      const Address& http, const Access& access,
+                                                      const Logger& log,
                                                       const BatchSettings& batch) {
   auto server = std::make_unique<RunningServer>(std::move(model), grpc, log);
-  SHOAL_RETURN_IF_ERROR(server->Serve(http, batch));
+  SHOAL_RETURN_IF_ERROR(server->Serve(http, access, batch));
   return server;
 }
 

@@ -7,6 +7,7 @@
 #include "common/logger.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/served_model.h"
+#include "proto/access.h"
 
 namespace shoal {
 
@@ -19,7 +20,8 @@ struct BatchSettings {
 class Server {
  public:
   static absl::StatusOr<std::unique_ptr<Server>> Start(ServedModel model, const Address& grpc,
-                                                       const Address& http, const Logger& log,
+                                                       const Address& http, const Access& access,
+                                                       const Logger& log,
                                                        const BatchSettings& batch = {});
 
   virtual ~Server() = default;

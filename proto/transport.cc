@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "common/status_macros.h"
+#include "proto/grpc_security.h"
 
 namespace shoal {
 namespace {
@@ -17,7 +18,8 @@ constexpr int kMaxMessageBytes = 512 << 20;
 
 }  // namespace
 
-std::shared_ptr<grpc::Channel> ConnectTo(const std::string& address) {
+std::shared_ptr<grpc::Channel> ConnectTo(const std::string& address,
+                                         const Credentials& credentials) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -28,19 +30,34 @@ std::shared_ptr<grpc::Channel> ConnectTo(const std::string& address) {
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
+  return grpc::CreateCustomChannel("dns:///" + address, MakeChannelCredentials(credentials.tls),
                                    arguments);
 }
 
-absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(grpc::ServerBuilder& builder,
-                                                     Address& address) {
+void Authorize(grpc::ClientContext& context, const Credentials& credentials) {
+  if (!credentials.secret.empty())
+    context.AddMetadata("authorization", "Bearer " + credentials.secret);
+}
+
+absl::Status ExplainFailure(const grpc::Status& status, const std::string& address,
+                            const Credentials& credentials) {
+  const absl::StatusOr<Address> server = ParseAddress(address);
+  if (status.error_code() == grpc::StatusCode::UNAVAILABLE && server.ok()) {
+    SHOAL_RETURN_IF_ERROR(DiagnoseTls(*server, credentials.tls));
+  }
+  return FromGrpc(status);
+}
+
+absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(grpc::ServerBuilder& builder, Address& address,
+                                                     const Access& access) {
+  SHOAL_RETURN_IF_ERROR(access.CheckGuards(Audience::kMembers, address));
   SHOAL_RETURN_IF_ERROR(CheckCanListen(address));
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // By default a second server shares the port silently and takes half of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   int port = 0;
-  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &port);
+  builder.AddListeningPort(address.ToString(), MakeServerCredentials(access), &port);
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server == nullptr || port == 0) {
     return absl::UnavailableError("cannot listen on " + address.ToString());

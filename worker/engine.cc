@@ -145,9 +145,9 @@ absl::Status Engine::OpenModel() {
     if (same_weights) return absl::OkStatus();
   }
   DropEverything();
-  SHOAL_ASSIGN_OR_RETURN(
-      model_, OpenWorkerModel(plan_, options_.coordinator.ToString(), options_.model, log_,
-                              [this] { return stopping_.load(); }));
+  SHOAL_ASSIGN_OR_RETURN(model_, OpenWorkerModel(plan_, options_.coordinator.ToString(),
+                                                 options_.coordinator_credentials, options_.model,
+                                                 log_, [this] { return stopping_.load(); }));
   holdings_.emplace(model_->spec(), *model_, device_);
   return absl::OkStatus();
 }
@@ -199,8 +199,9 @@ absl::Status Engine::TakeRole(const PlanView& view, cluster::PlanProgress& progr
     message.mutable_result()->Swap(&result);
     options_.send(std::move(message));
   };
-  builder_.emplace(RoleBuilder::Options{options_.coordinator.host, report}, plan_, view, *holdings_,
-                   bell_, log_);
+  builder_.emplace(
+      RoleBuilder::Options{options_.coordinator.host, report, options_.peer_credentials}, plan_,
+      view, *holdings_, bell_, log_);
   SHOAL_ASSIGN_OR_RETURN(role_, builder_->Build(progress));
   return absl::OkStatus();
 }
@@ -248,7 +249,8 @@ void Engine::AnswerSurvey(cluster::Survey survey) {
   if (remembers) survey.clear_working_set_bytes();
 
   absl::StatusOr<cluster::SurveyResult> result =
-      Surveyor{device_, bell_, incarnation_, options_.coordinator.host}.Run(survey);
+      Surveyor{device_, bell_, incarnation_, options_.coordinator.host, options_.peer_credentials}
+          .Run(survey);
   if (!result.ok()) return ReportFault(result.status(), /*own_fault=*/true);
   if (remembers) {
     result->MergeFrom(*speed_);

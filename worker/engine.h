@@ -24,10 +24,11 @@ namespace shoal {
 class Engine {
  public:
   struct Options {
-    
     Address coordinator;
     ModelOptions model;
     std::function<void(cluster::WorkerMessage)> send;  // To the coordinator. Must not block.
+    Credentials coordinator_credentials;
+    Credentials peer_credentials;
   };
 
   Engine(Options options, Device& device, const Doorbell& bell, const Logger& log)
@@ -37,7 +38,7 @@ class Engine {
   void Run();
 
   // These may be called from any thread.
-    // Forgets all that came under the last membership, but keeps the weights.
+  // Forgets all that came under the last membership, but keeps the weights.
   void BeginMembership(uint64_t incarnation);
   void Post(cluster::CoordinatorMessage message);
   void Offer(AcceptedLink link);
@@ -45,18 +46,18 @@ class Engine {
 
  private:
   void ReadMail();
-    void ApplyPlan();
+  void ApplyPlan();
   void Guard();
   void Retest();
   absl::Status OpenModel();
   absl::Status Load(const PlanView& view);
   absl::Status TakeRole(const PlanView& view, cluster::PlanProgress& progress);
-    void DropRole();
+  void DropRole();
   void DropEverything();
   void AdoptLinks();
   void AnswerSurvey(cluster::Survey survey);
   void ReportUsage();
-    // The device is not trusted again until it passes Retest().
+  // The device is not trusted again until it passes Retest().
   void ReportWrongResult(const absl::Status& status);
   void ReportFault(const absl::Status& status, bool own_fault);
 
@@ -67,18 +68,18 @@ class Engine {
 
   absl::Mutex mutex_;
   std::vector<cluster::CoordinatorMessage> mail_ ABSL_GUARDED_BY(mutex_);
-    uint64_t next_incarnation_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t next_incarnation_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<AcceptedLink> offered_ ABSL_GUARDED_BY(mutex_);
   std::atomic<uint64_t> newest_epoch_ = 0;  // A newer plan cuts a load short.
   std::atomic<bool> stopping_ = false;
 
   // Run()'s thread alone uses the rest.
   std::vector<cluster::CoordinatorMessage> reading_;
-    uint64_t incarnation_ = 0;
+  uint64_t incarnation_ = 0;
   cluster::Plan plan_;
   std::unique_ptr<WorkerModel> model_;
   std::optional<Holdings> holdings_;
-    DeviceGuard guard_;
+  DeviceGuard guard_;
   absl::Status wrong_result_;
   std::optional<cluster::SurveyResult> speed_;  // Of the device, without links.
   uint64_t loaded_bytes_ = 0;

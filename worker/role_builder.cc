@@ -66,6 +66,7 @@ absl::StatusOr<std::unique_ptr<Link>> RoleBuilder::DialHostLink(const cluster::A
   DialRequest request{Reachable(address, options_.coordinator_host).ToString(), self.incarnation(),
                       to.incarnation(), plan_.epoch()};
   request.nccl_id = nccl_id;
+  request.credentials = options_.credentials;
   if (!plan_.grpc_links_only() && to.host() == self.host()) {
     request.ring_bytes = RingBytes(holdings_.spec(), view_.shape, &to == view_.next_stage);
   }

@@ -21,6 +21,7 @@ class RoleBuilder {
   struct Options {
     std::string coordinator_host;  // What a wildcard in a peer's address stands for.
     std::function<void(cluster::StepResult&)> report;
+    Credentials credentials;  // What it shows the workers that it dials.
   };
 
   // `view` is of `plan`, and has been applied to `holdings`.

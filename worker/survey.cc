@@ -41,7 +41,8 @@ absl::Status MeasureLink(const Surveyor& surveyor, const cluster::Assignment& pe
   SHOAL_ASSIGN_OR_RETURN(
       const std::unique_ptr<Link> link,
       DialLink({Reachable(address, surveyor.coordinator_host).ToString(), surveyor.incarnation,
-                peer.incarnation(), kProbeEpoch, shared_memory ? kLargeBytes + kSmallBytes : 0},
+                peer.incarnation(), kProbeEpoch, shared_memory ? kLargeBytes + kSmallBytes : 0,
+                /*nccl_id=*/"", surveyor.credentials},
                surveyor.bell));
   const absl::Time deadline = absl::Now() + kLinkTimeout;
   SHOAL_ASSIGN_OR_RETURN(const double small,

@@ -25,6 +25,7 @@ struct Surveyor {
   const Doorbell& bell;
   uint64_t incarnation;
   std::string coordinator_host;
+  Credentials credentials;
 };
 
 // Answers what has come on each link, and drops the links that have ended.

@@ -37,9 +37,10 @@ class Worker {
         bell_(bell),
         log_(log),
         stop_(stop),
-        engine_({options.coordinator, options.model,
-                 [this](auto message) { Send(std::move(message)); }},
-                device, bell, log) {
+        engine_(
+            {options.coordinator, options.model, [this](auto message) { Send(std::move(message)); },
+             options.credentials, options.access.PeerCredentials()},
+            device, bell, log) {
     join_.set_protocol(cluster::PROTOCOL_VERSION);
     join_.set_name(options.name);
     join_.set_incarnation(RandomId());
@@ -51,7 +52,7 @@ class Worker {
     join_.set_kernels(device.info().kernels);
     join_.set_threads(device.info().threads);
     join_.set_cpus(UsableCpus());
-        const std::optional<uint64_t> own_memory = device.info().memory_bytes;
+    const std::optional<uint64_t> own_memory = device.info().memory_bytes;
     join_.set_memory_bytes(options.memory_bytes.value_or(own_memory.value_or(PlannableMemory())));
     join_.set_memory_is_the_hosts(!options.memory_bytes && !own_memory);
     if (device.info().kind != "cpu") {
@@ -74,7 +75,7 @@ class Worker {
       bool joined = false;
       absl::Status status = Attend(joined);
       if (!absl::IsUnavailable(status)) return status;
-            if (joined) {
+      if (joined) {
         last_seen = absl::Now();
         Reincarnate();
       }
@@ -94,7 +95,7 @@ class Worker {
   }
 
  private:
-    // The cluster has gone on without it, so nothing that it has said or been told counts any more.
+  // The cluster has gone on without it, so nothing that it has said or been told counts any more.
   void Reincarnate() {
     listener_.reset();
     join_.set_previous_incarnation(join_.incarnation());
@@ -107,9 +108,11 @@ class Worker {
     SHOAL_ASSIGN_OR_RETURN(const std::string own_host, LocalHostToward(options_.coordinator));
     Address address = options_.advertise;
     if (address.host.empty()) address.host = own_host;
-    auto listener = LinkListener::Start(address, join_.incarnation(), bell_, [this](AcceptedLink link) {
-      engine_.Offer(std::move(link));
-    });
+    SHOAL_RETURN_IF_ERROR(WithContext(options_.access.CheckGuards(Audience::kMembers, address),
+                                      "its port for links"));
+    auto listener = LinkListener::Start(
+        address, join_.incarnation(), bell_,
+        [this](AcceptedLink link) { engine_.Offer(std::move(link)); }, options_.access);
     if (!listener.ok()) {
       return absl::FailedPreconditionError(
           absl::StrCat("--advertise: ", listener.status().message()));
@@ -124,11 +127,13 @@ class Worker {
   // One membership, from joining to its end. UNAVAILABLE means that joining again may work.
   absl::Status Attend(bool& joined) {
     SHOAL_RETURN_IF_ERROR(ListenOnce());
-    const auto stub = cluster::Membership::NewStub(ConnectTo(options_.coordinator.ToString()));
+    const auto stub = cluster::Membership::NewStub(
+        ConnectTo(options_.coordinator.ToString(), options_.credentials));
     grpc::ClientContext context;
+    Authorize(context, options_.credentials);
     std::atomic<bool> welcomed = false;
     const absl::Time greeting_deadline = absl::Now() + kGreetingTimeout;
-        std::optional<absl::Time> leave_deadline;
+    std::optional<absl::Time> leave_deadline;
     const Watchdog watchdog(kRetryPeriod, [&] {
       const absl::Time now = absl::Now();
       if (!welcomed) {
@@ -154,7 +159,7 @@ class Worker {
     std::string refusal;
     for (cluster::CoordinatorMessage message; refusal.empty() && stream->Read(&message);) {
       refusal = message.refusal();
-            if (!refusal.empty() || message.released()) {
+      if (!refusal.empty() || message.released()) {
         context.TryCancel();
       } else if (!welcomed.exchange(true)) {
         engine_.BeginMembership(join_.incarnation());
@@ -175,6 +180,14 @@ class Worker {
       return absl::FailedPreconditionError(options_.coordinator.ToString() +
                                            " is not a Shoal coordinator");
     }
+    if (!joined) {
+      const absl::Status cause =
+          ExplainFailure(ended, options_.coordinator.ToString(), options_.credentials);
+      if (absl::IsUnauthenticated(cause) || absl::IsPermissionDenied(cause) ||
+          absl::IsFailedPrecondition(cause)) {
+        return WithContext(cause, "cannot join " + options_.coordinator.ToString());
+      }
+    }
     return absl::UnavailableError(ended.ok() ? "it ended the membership" : ended.error_message());
   }
 
@@ -192,7 +205,7 @@ class Worker {
   const Doorbell& bell_;
   const Logger& log_;
   const absl::Notification& stop_;
-  
+
   cluster::Join join_;
   absl::Mutex mutex_;
   Outbox<cluster::WorkerMessage>* outbox_ ABSL_GUARDED_BY(mutex_) = nullptr;
@@ -205,10 +218,11 @@ class Worker {
 absl::Status RunWorker(const WorkerOptions& options, const Logger& log,
                        const absl::Notification& stop) {
   SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, OpenDevice(options.device));
-    return RunWorker(options, *device, log, stop);
+  return RunWorker(options, *device, log, stop);
 }
 
-absl::Status RunWorker(const WorkerOptions& options, Device& device, const Logger& log, const absl::Notification& stop) {
+absl::Status RunWorker(const WorkerOptions& options, Device& device, const Logger& log,
+                       const absl::Notification& stop) {
   SHOAL_ASSIGN_OR_RETURN(const Doorbell bell, Doorbell::Create());
   return Worker(options, device, bell, log, stop).Run();
 }

@@ -11,6 +11,7 @@
 #include "common/address.h"
 #include "common/logger.h"
 #include "kernels/open_device.h"
+#include "proto/access.h"
 #include "worker/source/model_options.h"
 
 namespace shoal {
@@ -29,6 +30,9 @@ struct WorkerOptions {
   absl::Duration join_timeout = absl::Minutes(10);
   // How long it goes on working after `stop`, while another takes over.
   absl::Duration drain_timeout = absl::Seconds(25);
+
+  Credentials credentials;  // What it shows the coordinator.
+  Access access;            // What it asks of other workers, and so what it shows them.
 };
 
 // Joins the coordinator, waiting for it if need be, and works until `stop`. If the coordinator is
@@ -36,8 +40,8 @@ struct WorkerOptions {
 absl::Status RunWorker(const WorkerOptions& options, const Logger& log,
                        const absl::Notification& stop);
 // Likewise on a device that is open already.
-absl::Status RunWorker(const WorkerOptions& options, Device& device, const Logger& log, const absl::Notification& stop);
-
+absl::Status RunWorker(const WorkerOptions& options, Device& device, const Logger& log,
+                       const absl::Notification& stop);
 
 }  // namespace shoal
 

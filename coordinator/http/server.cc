@@ -6,8 +6,11 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/ssl/context.hpp>
+#include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/thread_pool.hpp>
+#include <optional>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
@@ -36,23 +39,26 @@ void RaiseOpenFileLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-class TcpWire final : public Wire {
+template <typename Stream>
+class SocketWire : public Wire {
  public:
-  explicit TcpWire(Tcp::socket socket)
-      : socket_(std::move(socket)), timer_(socket_.get_executor()) {
+  template <typename... Arguments>
+  explicit SocketWire(Tcp::socket socket, Arguments&... arguments)
+      : stream_(std::move(socket), arguments...), timer_(stream_.get_executor()) {
     // A token is a small write that must not wait for the next.
-    socket_.set_option(Tcp::no_delay(true), ignored_);  // NOLINT(bugprone-unused-return-value)
+    stream_.lowest_layer().set_option(Tcp::no_delay(true),
+                                      ignored_);  // NOLINT(bugprone-unused-return-value)
   }
 
   void Read(std::function<void(absl::string_view)> done) override {
-    socket_.async_read_some(asio::buffer(buffer_),
+    stream_.async_read_some(asio::buffer(buffer_),
                             [this, done = std::move(done)](error_code error, size_t size) {
                               done({buffer_.data(), error ? 0 : size});
                             });
   }
 
   void Write(absl::string_view bytes, std::function<void(size_t)> done) override {
-    socket_.async_write_some(
+    stream_.async_write_some(
         asio::buffer(bytes.data(), bytes.size()),
         [done = std::move(done)](error_code error, size_t size) { done(error ? 0 : size); });
   }
@@ -65,19 +71,40 @@ class TcpWire final : public Wire {
   }
 
   // NOLINTBEGIN(bugprone-unused-return-value): nothing can be done about a failure.
-  void FinishWriting() override { socket_.shutdown(Tcp::socket::shutdown_send, ignored_); }
+  void FinishWriting() override {
+    stream_.lowest_layer().shutdown(Tcp::socket::shutdown_send, ignored_);
+  }
 
   void Close() override {
-    socket_.close(ignored_);
+    stream_.lowest_layer().close(ignored_);
     timer_.cancel();
   }
   // NOLINTEND(bugprone-unused-return-value)
 
+ protected:
+  Stream& stream() { return stream_; }
+
  private:
-  Tcp::socket socket_;
+  Stream stream_;
   asio::steady_timer timer_;
   error_code ignored_;
   std::array<char, 32 << 10> buffer_;
+};
+
+// The first read shakes hands, so a client that stalls in that is dropped like any other.
+class TlsWire final : public SocketWire<asio::ssl::stream<Tcp::socket>> {
+ public:
+  TlsWire(Tcp::socket socket, asio::ssl::context& tls) : SocketWire(std::move(socket), tls) {}
+
+  void Read(std::function<void(absl::string_view)> done) override {
+    if (std::exchange(greeted_, true)) return SocketWire::Read(std::move(done));
+    stream().async_handshake(
+        asio::ssl::stream_base::server,
+        [this, done = std::move(done)](error_code error) { return error ? done({}) : Read(done); });
+  }
+
+ private:
+  bool greeted_ = false;
 };
 
 struct Lanes {
@@ -129,6 +156,18 @@ class AsioServer final : public HttpServer {
 
   const Address& address() const override { return address_; }
 
+  absl::Status UseTls(const TlsIdentity& identity) {
+    tls_.emplace(asio::ssl::context::tls_server);
+    SSL_CTX_set_min_proto_version(tls_->native_handle(), TLS1_2_VERSION);
+    error_code error;
+    // NOLINTBEGIN(bugprone-unused-return-value): each returns the `error` that it also sets.
+    tls_->use_certificate_chain(asio::buffer(identity.chain), error);
+    if (!error) tls_->use_private_key(asio::buffer(identity.key), asio::ssl::context::pem, error);
+    // NOLINTEND(bugprone-unused-return-value)
+    return error ? absl::InvalidArgumentError("cannot use the certificate: " + error.message())
+                 : absl::OkStatus();
+  }
+
   absl::Status Serve() {
     SHOAL_RETURN_IF_ERROR(CheckCanListen(address_));
     error_code error;
@@ -154,10 +193,15 @@ class AsioServer final : public HttpServer {
   }
 
  private:
+  std::unique_ptr<Wire> WireOn(Tcp::socket socket) {
+    if (tls_) return std::make_unique<TlsWire>(std::move(socket), *tls_);
+    return std::make_unique<SocketWire<Tcp::socket>>(std::move(socket));
+  }
+
   void Accept() {
     acceptor_.async_accept([this](error_code error, Tcp::socket socket) {
       if (!error) {
-        ServeConnection(std::make_unique<TcpWire>(std::move(socket)), site_);
+        ServeConnection(WireOn(std::move(socket)), site_);
         return Accept();
       }
       // Out of descriptors, accepting again at once would spin.
@@ -167,6 +211,7 @@ class AsioServer final : public HttpServer {
   }
 
   Address address_;
+  std::optional<asio::ssl::context> tls_;
   HttpSite site_;
   const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
   Lanes lanes_;
@@ -178,9 +223,11 @@ class AsioServer final : public HttpServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Address& address,
-                                                              HttpRouter router) {
+                                                              HttpRouter router,
+                                                              const TlsIdentity& tls) {
   RaiseOpenFileLimit();
   auto server = std::make_unique<AsioServer>(address, std::move(router));
+  if (!tls.empty()) SHOAL_RETURN_IF_ERROR(server->UseTls(tls));
   SHOAL_RETURN_IF_ERROR(server->Serve());
   return server;
 }

@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "common/address.h"
 #include "coordinator/http/router.h"
+#include "proto/tls.h"
 
 namespace shoal {
 
@@ -13,9 +14,10 @@ namespace shoal {
 // and then destroys their streams and uploads.
 class HttpServer {
  public:
-  // Also raises the process's soft limit on open files.
+  // With `tls` it speaks only HTTPS. Also raises the process's soft limit on open files.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Address& address,
-                                                           HttpRouter router);
+                                                           HttpRouter router,
+                                                           const TlsIdentity& tls = {});
 
   virtual ~HttpServer() = default;
   virtual const Address& address() const = 0;

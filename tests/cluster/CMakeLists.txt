@@ -8,3 +8,10 @@ shoal_add_test(cluster_test
   SOURCES api_test.cc command_line_test.cc lifecycle_test.cc memory_test.cc placement_test.cc
           same_answer_test.cc streaming_test.cc
   LIBRARIES shoal_cluster_harness shoal_worker)
+
+shoal_add_test(security_test SOURCES security_test.cc LIBRARIES shoal_cluster_harness)
+
+shoal_add_test(sdk_test SOURCES sdk_test.cc LIBRARIES shoal_cluster_harness)
+target_compile_definitions(sdk_test PRIVATE
+  SHOAL_CMAKE="${CMAKE_COMMAND}" SHOAL_COMPILER="${CMAKE_CXX_COMPILER}")
+add_dependencies(sdk_test shoal_sdk)

@@ -69,7 +69,8 @@ Program::Program(const Words& command, const std::string& input) {
   const UniqueFd out(open(dir_.Write("out", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   const UniqueFd log(open(dir_.Write("log", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   // Nothing that one program keeps may reach another, or the user's own folders.
-  const Words isolated = {"/usr/bin/env", "XDG_STATE_HOME=" + dir_.Path("state")};
+  const Words isolated = {"/usr/bin/env", "--unset=SHOAL_API_KEY", "--unset=SHOAL_CLUSTER_TOKEN",
+                          "XDG_STATE_HOME=" + dir_.Path("state")};
   process_.emplace(
       ChildProcess::Start(isolated + command, {in.get(), out.get(), log.get()}).value());
 }
@@ -85,11 +86,11 @@ std::string Program::AwaitLog(const std::string& pattern) {
   return group.value_or("");
 }
 
-TestCluster::TestCluster(const Words& command_and_flags)
+TestCluster::TestCluster(const Words& command_and_flags, const ClientOptions& options)
     : Program(OnFreePorts(command_and_flags)),
       address_(AwaitLog("gRPC on ([^ ]+) ")),
       http_address_(AwaitLog("HTTP on (.+)")),
-      client_(address_) {}
+      client_(address_, options) {}
 
 testing::AssertionResult TestCluster::AwaitReady() {
   Eventually([&] { return status().ready() || process().Wait(absl::ZeroDuration()); });

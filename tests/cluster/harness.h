@@ -54,9 +54,11 @@ class Program {
 // `shoal serve` or `shoal coordinator`, on free ports.
 class TestCluster : public Program {
  public:
-  explicit TestCluster(const Words& command_and_flags);
+  explicit TestCluster(const Words& command_and_flags,
+                       const ClientOptions& options = {.retry = {.attempts = 1}});
 
   const std::string& address() const { return address_; }
+  const std::string& http_address() const { return http_address_; }
   const Client& client() const { return client_; }
   v1::ClusterStatus status() const {
     return client_.GetClusterStatus().value_or(v1::ClusterStatus());

@@ -11,6 +11,8 @@ if [[ -z ${SHOAL_TEST_ISOLATED:-} ]]; then
   SHOAL_TEST_ISOLATED=1 exec "${isolate[@]}" "$0" "$@"
 fi
 PATH=$PATH:/usr/sbin:/sbin
+# Every process of the test inherits these, as any address but loopback needs.
+export SHOAL_CLUSTER_TOKEN=token-of-the-test SHOAL_API_KEY=key-of-the-test
 
 mount -t tmpfs none /run
 ip link set lo up

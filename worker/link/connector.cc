@@ -43,10 +43,12 @@ class Listener final : public LinkListener, public cluster::Peer::Service {
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  absl::Status Serve() {
+  absl::Status Serve(Access access) {
+    // gRPC adds reflection to every server, and this one has no clients.
+    if (!access.cluster_token.empty()) access.api_keys = {access.cluster_token};
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
-    SHOAL_ASSIGN_OR_RETURN(server_, Listen(builder, address_));
+    SHOAL_ASSIGN_OR_RETURN(server_, Listen(builder, address_, access));
     return absl::OkStatus();
   }
 
@@ -110,12 +112,14 @@ absl::StatusOr<std::unique_ptr<Link>> DialLink(const DialRequest& request, const
   LinkMessage reply;
   {
     const Watchdog deadline(kGreetingTimeout, cancel);
-    call->stub = cluster::Peer::NewStub(ConnectTo(request.address));
+    call->stub = cluster::Peer::NewStub(ConnectTo(request.address, request.credentials));
+    Authorize(call->context, request.credentials);
     call->stream = call->stub->Link(&call->context);
     if (!call->stream->Write(greeting) || !call->stream->Read(&reply)) {
       const grpc::Status status = call->stream->Finish();
       const bool silent = status.ok() || status.error_code() == grpc::StatusCode::CANCELLED;
-      return silent ? absl::UnavailableError("it did not answer") : FromGrpc(status);
+      return silent ? absl::UnavailableError("it did not answer")
+                    : ExplainFailure(status, request.address, request.credentials);
     }
   }
   const auto pipe = std::make_shared<StreamPipe>(bell);
@@ -133,9 +137,9 @@ absl::StatusOr<std::unique_ptr<Link>> DialLink(const DialRequest& request, const
 
 absl::StatusOr<std::unique_ptr<LinkListener>> LinkListener::Start(
     const Address& address, uint64_t incarnation, const Doorbell& bell,
-    std::function<void(AcceptedLink)> accept) {
+    std::function<void(AcceptedLink)> accept, const Access& access) {
   auto listener = std::make_unique<Listener>(address, incarnation, bell, std::move(accept));
-  SHOAL_RETURN_IF_ERROR(listener->Serve());
+  SHOAL_RETURN_IF_ERROR(listener->Serve(access));
   return listener;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "common/address.h"
+#include "proto/access.h"
 #include "worker/link/doorbell.h"
 #include "worker/link/link.h"
 
@@ -20,6 +21,7 @@ struct DialRequest {
   uint64_t epoch = 0;
   size_t ring_bytes = 0;  // Zero for a gRPC link, else shared memory with rings of this size.
   std::string nccl_id;    // Set if both ends are to build an NCCL link on this one.
+  Credentials credentials;
 };
 
 // `bell` must outlive the link.
@@ -35,10 +37,11 @@ struct AcceptedLink {
 // Accepts links until destroyed, which also ends them.
 class LinkListener {
  public:
-  // `accept` is called on gRPC's threads. `bell` must outlive the listener.
+  // `accept` is called on gRPC's threads. `bell` must outlive the listener. Nothing is read
+  // from a caller whom `access` does not admit as a member.
   static absl::StatusOr<std::unique_ptr<LinkListener>> Start(
       const Address& address, uint64_t incarnation, const Doorbell& bell,
-      std::function<void(AcceptedLink)> accept);
+      std::function<void(AcceptedLink)> accept, const Access& access = {});
 
   virtual ~LinkListener() = default;
   virtual const Address& address() const = 0;

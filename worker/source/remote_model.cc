@@ -71,8 +71,9 @@ absl::StatusOr<Checkpoint> DecodeHeader(const cluster::ModelDescription& descrip
 
 class GrpcModel final : public RemoteModel {
  public:
-  GrpcModel(std::string coordinator, std::function<bool()> stopping)
+  GrpcModel(std::string coordinator, Credentials credentials, std::function<bool()> stopping)
       : coordinator_(std::move(coordinator)),
+        credentials_(std::move(credentials)),
         stopping_(std::move(stopping)),
         watchdog_(kStopCheckPeriod, [this] { CancelIfStopping(); }) {}
 
@@ -153,11 +154,12 @@ class GrpcModel final : public RemoteModel {
 
   absl::Status Call(const std::function<grpc::Status(Stub&, grpc::ClientContext&)>& call) {
     grpc::ClientContext context;
+    Authorize(context, credentials_);
     context.set_deadline(absl::ToChronoTime(absl::Now() + kCallTimeout));
     std::shared_ptr<Stub> stub;
     {
       absl::MutexLock lock(&mutex_, absl::Condition(this, &GrpcModel::MayCall));
-      if (!stub_) stub_ = cluster::ModelFiles::NewStub(ConnectTo(coordinator_));
+      if (!stub_) stub_ = cluster::ModelFiles::NewStub(ConnectTo(coordinator_, credentials_));
       stub = stub_;
       calls_.insert(&context);
     }
@@ -180,6 +182,7 @@ class GrpcModel final : public RemoteModel {
   }
 
   const std::string coordinator_;
+  const Credentials credentials_;
   const std::function<bool()> stopping_;
   uint64_t version_ = 0;
   std::vector<Part> parts_;
@@ -194,8 +197,9 @@ class GrpcModel final : public RemoteModel {
 
 absl::StatusOr<std::unique_ptr<RemoteModel>> RemoteModel::Connect(const std::string& coordinator,
                                                                   Plan plan,
-                                                                  std::function<bool()> stopping) {
-  auto model = std::make_unique<GrpcModel>(coordinator, std::move(stopping));
+                                                                  std::function<bool()> stopping,
+                                                                  const Credentials& credentials) {
+  auto model = std::make_unique<GrpcModel>(coordinator, credentials, std::move(stopping));
   SHOAL_RETURN_IF_ERROR(model->Open(plan));
   return model;
 }

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "model/checkpoint.h"
 #include "model/chunk.h"
+#include "proto/access.h"
 
 namespace shoal {
 
@@ -29,7 +30,8 @@ class RemoteModel {
   // Calls end soon after `stopping` turns true.
   static absl::StatusOr<std::unique_ptr<RemoteModel>> Connect(const std::string& coordinator,
                                                               Plan plan,
-                                                              std::function<bool()> stopping);
+                                                              std::function<bool()> stopping,
+                                                              const Credentials& credentials = {});
   virtual ~RemoteModel() = default;
 
   virtual const std::vector<Part>& parts() const = 0;

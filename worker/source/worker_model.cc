@@ -186,13 +186,12 @@ class Streamed final : public ChunkedModel {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<WorkerModel>> OpenWorkerModel(const cluster::Plan& plan,
-                                                             const std::string& coordinator,
-                                                             const ModelOptions& options,
-                                                             const Logger& log,
-                                                             std::function<bool()> stopping) {
-  SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<RemoteModel> remote,
-                         RemoteModel::Connect(coordinator, KeyOf(plan), std::move(stopping)));
+absl::StatusOr<std::unique_ptr<WorkerModel>> OpenWorkerModel(
+    const cluster::Plan& plan, const std::string& coordinator, const Credentials& credentials,
+    const ModelOptions& options, const Logger& log, std::function<bool()> stopping) {
+  SHOAL_ASSIGN_OR_RETURN(
+      std::unique_ptr<RemoteModel> remote,
+      RemoteModel::Connect(coordinator, KeyOf(plan), std::move(stopping), credentials));
   if (!options.path.empty() || (!options.stream && AllExistHere(remote->parts()))) {
     auto copy = std::make_unique<OwnCopy>(std::move(remote), log);
     SHOAL_RETURN_IF_ERROR(

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "common/logger.h"
 #include "model/weight_source.h"
+#include "proto/access.h"
 #include "shoal/cluster/cluster.pb.h"
 #include "worker/source/model_options.h"
 
@@ -30,11 +31,9 @@ class WorkerModel : public WeightSource {
 };
 
 // `stopping` is called from any thread, and ends waits for the coordinator.
-absl::StatusOr<std::unique_ptr<WorkerModel>> OpenWorkerModel(const cluster::Plan& plan,
-                                                             const std::string& coordinator,
-                                                             const ModelOptions& options,
-                                                             const Logger& log,
-                                                             std::function<bool()> stopping);
+absl::StatusOr<std::unique_ptr<WorkerModel>> OpenWorkerModel(
+    const cluster::Plan& plan, const std::string& coordinator, const Credentials& credentials,
+    const ModelOptions& options, const Logger& log, std::function<bool()> stopping);
 
 }  // namespace shoal
 

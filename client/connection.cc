@@ -1,0 +1,143 @@
+#include "client/connection.h"
+
+#include <algorithm>
+
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "common/random.h"
+#include "common/utf8.h"
+#include "proto/secrets.h"
+#include "proto/transport.h"
+#include "shoal/v1/inference.grpc.pb.h"
+
+namespace shoal {
+namespace {
+
+absl::StatusOr<std::string> GivenOrFrom(const std::string& given, const char* variable) {
+  if (!given.empty()) return CleanSecret(given);
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<std::string> secrets, ReadSecrets("", variable));
+  return secrets.empty() ? "" : secrets[0];
+}
+
+// So that clients which failed together do not come back together.
+absl::Duration Jittered(absl::Duration pause) {
+  constexpr int kSteps = 1000;
+  return pause - pause * static_cast<int>(RandomId() % kSteps) / (2 * kSteps);
+}
+
+}  // namespace
+
+absl::Status CheckText(const google::protobuf::Message& message) {
+  using Field = google::protobuf::FieldDescriptor;
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  std::vector<const Field*> fields;
+  reflection.ListFields(message, &fields);
+  for (const Field* field : fields) {
+    const bool many = field->is_repeated();
+    for (int i = 0; i < (many ? reflection.FieldSize(message, field) : 1); ++i) {
+      if (field->type() == Field::TYPE_MESSAGE) {
+        SHOAL_RETURN_IF_ERROR(CheckText(many ? reflection.GetRepeatedMessage(message, field, i)
+                                             : reflection.GetMessage(message, field)));
+      } else if (field->type() != Field::TYPE_STRING) {
+        break;
+      } else if (!IsValidUtf8(many ? reflection.GetRepeatedString(message, field, i)
+                                   : reflection.GetString(message, field))) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("the text is not valid UTF-8, in ", field->full_name()));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+CallLimits::CallLimits(const CallOptions& call, absl::Duration default_timeout)
+    : deadline(absl::Now() + call.timeout.value_or(default_timeout)), stop(call.stop) {}
+
+absl::Status CallLimits::Check() const {
+  if (stop.stop_requested()) return absl::CancelledError("the request was cancelled");
+  return absl::Now() < deadline ? absl::OkStatus()
+                                : absl::DeadlineExceededError("the call's time ran out");
+}
+
+absl::Status CallLimits::Pause(absl::Duration pause) const {
+  absl::Notification stopped;
+  const std::stop_callback wake(stop, [&] { stopped.Notify(); });
+  stopped.WaitForNotificationWithDeadline(std::min(deadline, absl::Now() + pause));
+  return Check();
+}
+
+Client::Connection::Connection(const std::string& server, const ClientOptions& options)
+    : retry_(options.retry), configured_(Configure(server, options)) {}
+
+absl::Status Client::Connection::Configure(const std::string& server,
+                                           const ClientOptions& options) {
+  SHOAL_ASSIGN_OR_RETURN(server_, ParseAddress(server));
+  SHOAL_ASSIGN_OR_RETURN(const std::string key, GivenOrFrom(options.api_key, kApiKeyVariable));
+  SHOAL_ASSIGN_OR_RETURN(const std::string token,
+                         GivenOrFrom(options.cluster_token, kClusterTokenVariable));
+  SHOAL_ASSIGN_OR_RETURN(const std::optional<CallerTls> tls,
+                         ReadTrust(options.tls, options.tls_ca_file, options.tls_pin_file));
+  client_ = {key.empty() ? token : key, tls};
+  operator_ = {token.empty() ? key : token, tls};
+  return absl::OkStatus();
+}
+
+std::shared_ptr<grpc::Channel> Client::Connection::Channel() {
+  absl::MutexLock lock(&mutex_);
+  // A channel that has failed refuses calls for a while, even once the server is back.
+  if (!channel_ || channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    channel_ = ConnectTo(server_.ToString(), client_);
+  }
+  return channel_;
+}
+
+absl::Status Client::Connection::Run(Kind kind, const CallLimits& limits, const Try& attempt) {
+  SHOAL_RETURN_IF_ERROR(configured_);
+  if (kind == Kind::kRead || kind == Kind::kReply) return Retry(kind, limits, attempt);
+  // A failure does not show whether the change was made, so a harmless call finds the server first.
+  if (retry_.attempts > 1) {
+    const absl::Status reached = Retry(Kind::kRead, limits, [](Attempt& probe) {
+      v1::ModelInfo ignored;
+      return v1::Inference::Stub(probe.channel).GetModelInfo(&probe.context, {}, &ignored);
+    });
+    if (!absl::IsUnauthenticated(reached)) SHOAL_RETURN_IF_ERROR(reached);
+  }
+  bool last = true;
+  return TryOnce(kind, limits, attempt, last);
+}
+
+absl::Status Client::Connection::Retry(Kind kind, const CallLimits& limits, const Try& attempt) {
+  absl::Duration pause = retry_.first_pause;
+  for (int made = 1;; ++made, pause *= 2) {
+    bool last = made >= retry_.attempts;
+    absl::Status status = TryOnce(kind, limits, attempt, last);
+    const bool passing =
+        absl::IsUnavailable(status) || (kind == Kind::kReply && absl::IsResourceExhausted(status));
+    if (last || !passing) return status;
+    const absl::Status paused = limits.Pause(Jittered(std::min(pause, retry_.longest_pause)));
+    if (!paused.ok()) {
+      return {paused.code(), absl::StrCat(paused.message(), " after this: ", status.message())};
+    }
+  }
+}
+
+absl::Status Client::Connection::TryOnce(Kind kind, const CallLimits& limits, const Try& attempt,
+                                         bool& last) {
+  SHOAL_RETURN_IF_ERROR(limits.Check());
+  Attempt current{.channel = Channel()};
+  Authorize(current.context, kind == Kind::kAdmin ? operator_ : client_);
+  current.context.set_deadline(absl::ToChronoTime(limits.deadline));
+  const std::stop_callback cancel(limits.stop, [&] { current.context.TryCancel(); });
+  const grpc::Status ended = attempt(current);
+  last |= current.last;
+  if (ended.ok()) return absl::OkStatus();
+  SHOAL_RETURN_IF_ERROR(limits.Check());
+  if (ended.error_code() != grpc::StatusCode::UNAVAILABLE ||
+      current.channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY) {
+    return FromGrpc(ended);
+  }
+  return WithContext(ExplainFailure(ended, server_.ToString(), client_),
+                     "cannot reach a cluster at " + server_.ToString());
+}
+
+}  // namespace shoal

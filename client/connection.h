@@ -1,0 +1,88 @@
+#ifndef SHOAL_CLIENT_CONNECTION_H_
+#define SHOAL_CLIENT_CONNECTION_H_
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/synchronization/mutex.h"
+#include "client/client.h"
+#include "common/status_macros.h"
+#include "proto/access.h"
+
+namespace shoal {
+
+inline constexpr absl::Duration kAnswerTimeout = absl::Seconds(30);
+
+// Protocol Buffers would refuse text that is not UTF-8 with no word of why.
+absl::Status CheckText(const google::protobuf::Message& message);
+
+// When a call must end.
+struct CallLimits {
+  CallLimits(const CallOptions& call, absl::Duration default_timeout);
+
+  // CANCELLED or DEADLINE_EXCEEDED once it must.
+  absl::Status Check() const;
+  // Sleeps for no longer than they allow, and then checks.
+  absl::Status Pause(absl::Duration pause) const;
+
+  absl::Time deadline;
+  std::stop_token stop;
+};
+
+// Gives each call its credentials, limits and retries. Thread-safe.
+class Client::Connection {
+ public:
+  enum class Kind : uint8_t {
+    kRead,
+    kReply,   // Also retried when the queue is full.
+    kChange,  // Only reaching the server is retried.
+    kAdmin,   // A change, with the cluster token.
+  };
+
+  struct Attempt {
+    std::shared_ptr<grpc::Channel> channel;
+    grpc::ClientContext context;
+    bool last = false;  // Set it to rule out a retry.
+  };
+  using Try = std::function<grpc::Status(Attempt&)>;
+
+  Connection(const std::string& server, const ClientOptions& options);
+
+  absl::Status Run(Kind kind, const CallLimits& limits, const Try& attempt);
+
+  // A call with one answer.
+  template <typename Stub, typename Request, typename Response>
+  absl::StatusOr<Response> Call(Kind kind,
+                                grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                             Response*),
+                                const Request& request, const CallOptions& call) {
+    SHOAL_RETURN_IF_ERROR(CheckText(request));
+    Response response;
+    SHOAL_RETURN_IF_ERROR(Run(kind, {call, kAnswerTimeout}, [&](Attempt& attempt) {
+      return (Stub(attempt.channel).*method)(&attempt.context, request, &response);
+    }));
+    return response;
+  }
+
+ private:
+  absl::Status Configure(const std::string& server, const ClientOptions& options);
+  absl::Status Retry(Kind kind, const CallLimits& limits, const Try& attempt);
+  absl::Status TryOnce(Kind kind, const CallLimits& limits, const Try& attempt, bool& last);
+  std::shared_ptr<grpc::Channel> Channel();
+
+  const RetryPolicy retry_;
+  Address server_;
+  Credentials client_;
+  Credentials operator_;
+  absl::Status configured_;
+  absl::Mutex mutex_;
+  std::shared_ptr<grpc::Channel> channel_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace shoal
+
+#endif  // SHOAL_CLIENT_CONNECTION_H_
