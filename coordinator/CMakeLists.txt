@@ -3,6 +3,7 @@ add_subdirectory(planner)
 
 add_library(shoal_coordinator STATIC
   admin_service.cc
+  api/argument_schema.cc
   api/chat_prompt.cc
   api/inference_service.cc
   api/json_text.cc

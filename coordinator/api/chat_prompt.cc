@@ -5,7 +5,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "absl/time/clock.h"
 #include "common/status_macros.h"
 #include "coordinator/api/json_text.h"
 #include "coordinator/api/output_parser.h"
@@ -51,18 +50,28 @@ ChatMessage MessageOf(const v1::ChatMessage& message, bool calls_as_content) {
           .tool_calls_json = calls.empty() ? "" : "[" + absl::StrJoin(calls, ",") + "]"};
 }
 
-absl::StatusOr<std::vector<std::string>> ToolNames(absl::string_view tools_json) {
-  std::vector<std::string> names;
-  if (tools_json.empty()) return names;
+absl::StatusOr<ChatSyntax> ReadTools(absl::string_view tools_json) {
+  ChatSyntax syntax;
+  if (tools_json.empty()) return syntax;
   if (!json_text::IsValid(tools_json)) return absl::InvalidArgumentError("tools is not valid JSON");
   for (const absl::string_view tool : json_text::Elements(tools_json)) {
-    names.push_back(Unquote(Member(Member(tool, "function"), "name")).value_or(""));
-    if (names.back().empty()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("tools[", names.size() - 1, "] has no function.name"));
+    const std::string place = absl::StrCat("tools[", syntax.tools.size(), "]");
+    const absl::string_view function = Member(tool, "function");
+    const std::string& name =
+        syntax.tools.emplace_back(Unquote(Member(function, "name")).value_or(""));
+    if (name.empty()) return absl::InvalidArgumentError(place + " has no function.name");
+    if (Member(function, "strict") != "true") continue;
+    const absl::string_view schema = Member(function, "parameters");
+    absl::StatusOr<ArgumentCheck> check = ReadArgumentSchema(
+        schema.empty() || schema == "null" ? R"({"additionalProperties": false})" : schema);
+    if (!check.ok()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          place, " is strict, but its schema cannot be checked: ", check.status().message(),
+          "; change the schema, or leave strict out"));
     }
+    syntax.strict_tools[name] = *std::move(check);
   }
-  return names;
+  return syntax;
 }
 
 // DeepSeek's templates leave it to the system message to say what the tools are.
@@ -129,16 +138,15 @@ ChatPrompter::ChatPrompter(const TextCodec& codec) : codec_(codec) {
   }
 }
 
-absl::StatusOr<Prompt> ChatPrompter::Encode(const v1::ChatRequest& request) const {
+absl::StatusOr<Prompt> ChatPrompter::Encode(const v1::ChatRequest& request, absl::Time now) const {
   if (request.messages().empty()) return absl::InvalidArgumentError("the chat has no messages");
   Chat chat{.tools_json = request.tools_json(),
             .template_kwargs_json = request.template_kwargs_json(),
-            .now = absl::Now()};
+            .now = now};
   for (const v1::ChatMessage& message : request.messages()) {
     chat.messages.push_back(MessageOf(message, template_drops_calls_));
   }
-  ChatSyntax syntax;
-  SHOAL_ASSIGN_OR_RETURN(syntax.tools, ToolNames(chat.tools_json));
+  SHOAL_ASSIGN_OR_RETURN(ChatSyntax syntax, ReadTools(chat.tools_json));
   if (!syntax.tools.empty() && codec_.has_chat_template()) {
     SHOAL_RETURN_IF_ERROR(tool_support_);
     if (!template_lists_tools_) ListToolsInSystemMessage(chat);

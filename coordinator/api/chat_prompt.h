@@ -13,7 +13,7 @@ class ChatPrompter {
   // Renders a few samples, to learn what the template does with tools.
   explicit ChatPrompter(const TextCodec& codec);
 
-  absl::StatusOr<Prompt> Encode(const v1::ChatRequest& request) const;
+  absl::StatusOr<Prompt> Encode(const v1::ChatRequest& request, absl::Time now) const;
 
  private:
   const TextCodec& codec_;

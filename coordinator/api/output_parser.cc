@@ -34,8 +34,22 @@ OutputParser::OutputParser(std::vector<std::string> stops, std::optional<ChatSyn
       syntax_(std::move(chat).value_or(ChatSyntax())) {}
 
 void OutputParser::Append(absl::string_view piece, bool is_control, Output& output) {
-  if (is_control && (syntax_.tools.empty() || !IsCallMarker(piece))) return;
-  Parse(text_.Append(piece), End::kNotYet, output);
+  const bool was_reasoning = part_ == Part::kReasoning;
+  if (!is_control || IsMarkup(piece)) Parse(text_.Append(piece), End::kNotYet, output);
+  if (was_reasoning || part_ == Part::kReasoning) ++reasoning_tokens_;
+}
+
+bool OutputParser::IsMarkup(absl::string_view piece) const {
+  if (piece == kThinkOpen) return part_ == Part::kOpening;
+  if (piece == kThinkClose) {
+    return part_ == Part::kReasoning || (part_ == Part::kOpening && syntax_.starts_in_reasoning);
+  }
+  return !syntax_.tools.empty() && IsCallMarker(piece);
+}
+
+bool OutputParser::FitsItsTool(const ParsedCall& call) const {
+  const auto strict = syntax_.strict_tools.find(call.name);
+  return strict == syntax_.strict_tools.end() || strict->second(call.arguments);
 }
 
 void OutputParser::Finish(bool cut_short, Output& output) {
@@ -97,7 +111,9 @@ void OutputParser::ReadAnswer(absl::string_view& rest, End end, Output& output) 
                                            .after_call = after_call_,
                                            .at_end = end == End::kNatural});
     if (reading.verdict == CallReading::Verdict::kUndecided && end == End::kNotYet) return;
-    after_call_ = reading.verdict == CallReading::Verdict::kCalls;
+    after_call_ = reading.verdict == CallReading::Verdict::kCalls &&
+                  std::ranges::all_of(reading.calls,
+                                      [this](const ParsedCall& call) { return FitsItsTool(call); });
     if (!after_call_) {
       has_text_ = true;
       output.text += std::exchange(gap_, {});

@@ -16,7 +16,7 @@ inline constexpr absl::string_view kThinkOpen = "<think>";
 
 // Turns a reply's tokens into its text and, in a chat, its reasoning and its tool calls. It holds
 // back what is not yet certain, so the result is the same however the bytes were cut into tokens.
-// A call that is malformed or cut short stays in the text.
+// A call that is malformed, is cut short or does not fit its strict tool stays in the text.
 class OutputParser {
  public:
   struct Output {
@@ -34,6 +34,7 @@ class OutputParser {
   // `cut_short` if a limit ended the reply, and not the model or a stop string.
   void Finish(bool cut_short, Output& output);
 
+  int reasoning_tokens() const { return reasoning_tokens_; }
   bool met_stop_string() const { return text_.stopped(); }
   // Nothing more is wanted.
   bool done() const { return text_.stopped() || part_ == Part::kDone; }
@@ -48,6 +49,9 @@ class OutputParser {
   void ReadReasoning(absl::string_view& rest, End end, Output& output);
   void ReadAnswer(absl::string_view& rest, End end, Output& output);
   void DropLeadingNewlines(absl::string_view& rest);
+  // Whether a control token means something here.
+  bool IsMarkup(absl::string_view piece) const;
+  bool FitsItsTool(const ParsedCall& call) const;
 
   OutputText text_;
   Part part_;
@@ -57,6 +61,7 @@ class OutputParser {
   std::string gap_;               // White space that is dropped if only calls follow it.
   bool has_text_ = false;
   bool after_call_ = false;
+  int reasoning_tokens_ = 0;
 };
 
 }  // namespace shoal

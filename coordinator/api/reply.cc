@@ -136,7 +136,7 @@ Generation::News Reply::Take() {
   absl::MutexLock lock(&mutex_);
   told_ = false;
   unread_logits_ = 0;
-  return {std::exchange(news_.response, std::nullopt), news_.end};
+  return {std::exchange(news_.response, std::nullopt), news_.end, parser_.reasoning_tokens()};
 }
 
 }  // namespace shoal

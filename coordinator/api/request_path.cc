@@ -111,9 +111,9 @@ class ClusterPath final : public RequestPath {
     return prompt;
   }
 
-  absl::StatusOr<Prompt> Encode(const v1::ChatRequest& request) const override {
+  absl::StatusOr<Prompt> EncodeAt(absl::Time now, const v1::ChatRequest& request) const override {
     SHOAL_RETURN_IF_ERROR(CheckSize(request));
-    return prompter_.Encode(request);
+    return prompter_.Encode(request, now);
   }
 
   absl::StatusOr<std::unique_ptr<Generation>> Start(Prompt prompt,

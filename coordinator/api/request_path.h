@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,6 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/clock.h"
+#include "coordinator/api/argument_schema.h"
 #include "shoal/v1/inference.pb.h"
 
 namespace shoal {
@@ -25,9 +28,10 @@ inline constexpr size_t kMaxRequestBytes = 8 << 20;
 
 // What to take out of the text of an answer to a chat.
 struct ChatSyntax {
-  bool starts_in_reasoning = false;  // The prompt ends in <think>.
-  std::vector<std::string> tools;    // By name. With none, nothing is a call.
-  bool single_call = false;          // The reply ends with its first call.
+  bool starts_in_reasoning = false;                   // The prompt ends in <think>.
+  std::vector<std::string> tools;                     // By name. With none, nothing is a call.
+  bool single_call = false;                           // The reply ends with its first call.
+  std::map<std::string, ArgumentCheck> strict_tools;  // A call that fails its check is text.
 };
 
 struct Prompt {
@@ -50,6 +54,7 @@ class Generation {
   struct News {
     std::optional<v1::GenerateResponse> response;  // All that has come since the last Take().
     std::optional<absl::Status> end;               // If OK, the last response had the summary.
+    int reasoning_tokens = 0;                      // So far, with their tags.
   };
 
   virtual ~Generation() = default;
@@ -67,7 +72,11 @@ class RequestPath {
   virtual ~RequestPath() = default;
 
   virtual absl::StatusOr<Prompt> Encode(const v1::GenerateRequest& request) const = 0;
-  virtual absl::StatusOr<Prompt> Encode(const v1::ChatRequest& request) const = 0;
+  // Many templates write the date into the prompt.
+  virtual absl::StatusOr<Prompt> EncodeAt(absl::Time now, const v1::ChatRequest& request) const = 0;
+  absl::StatusOr<Prompt> Encode(const v1::ChatRequest& request) const {
+    return EncodeAt(absl::Now(), request);
+  }
 
   // Until the first plan has set the context, a request is held back for up to kWaitForWorkers, and
   // a refusal may come as its end.

@@ -21,6 +21,8 @@ class Backend {
     virtual ~Call() = default;
     // The endpoint's JSON reply, or its error, or nothing yet.
     virtual std::optional<absl::StatusOr<std::string>> TakeReply() = 0;
+    // How many sequences it runs.
+    virtual size_t choices() const = 0;
   };
 
   // As Coordinator::Trust.

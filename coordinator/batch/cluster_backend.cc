@@ -34,6 +34,8 @@ class ExchangeCall final : public Backend::Call {
     return has_news_.exchange(false) ? exchange_->TakeReply() : std::nullopt;
   }
 
+  size_t choices() const override { return exchange_->choices(); }
+
  private:
   std::atomic<bool> has_news_ = true;
   std::unique_ptr<openai::Exchange> exchange_;

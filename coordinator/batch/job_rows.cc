@@ -14,6 +14,10 @@ bool HasStatus(Sqlite& sql, int64_t job, absl::string_view status) {
   return sql.Number("SELECT 1 FROM batches WHERE number = ?1 AND status = ?2", {job, status}) != 0;
 }
 
+int64_t LastLine(Sqlite& sql, int64_t job) {
+  return sql.Number("SELECT max(line) FROM rows WHERE batch = ?1", {job});
+}
+
 // Counts a stored result in its job and in its file, which the first one creates.
 void CountResult(Sqlite& sql, int64_t job, const Result& result) {
   const int64_t state = result.failed ? kFailed : kSucceeded;
@@ -106,9 +110,7 @@ absl::StatusOr<std::vector<OpenJob>> OpenJobs(Store& store) {
 absl::StatusOr<std::optional<int64_t>> ValidatedUpTo(Store& store, int64_t job) {
   std::optional<int64_t> line;
   SHOAL_RETURN_IF_ERROR(store.Read([&](Sqlite& sql) {
-    if (HasStatus(sql, job, "validating")) {
-      line = sql.Number("SELECT max(line) FROM rows WHERE batch = ?1", {job});
-    }
+    if (HasStatus(sql, job, "validating")) line = LastLine(sql, job);
     return absl::OkStatus();
   }));
   return line;
@@ -117,6 +119,9 @@ absl::StatusOr<std::optional<int64_t>> ValidatedUpTo(Store& store, int64_t job) 
 absl::Status AddRows(Store& store, int64_t job, std::span<const ParsedRow> rows, bool last) {
   return store.Write([&](Sqlite& sql) {
     if (!HasStatus(sql, job, "validating")) return absl::OkStatus();
+    // A commit that was reported as failed may have reached the disk.
+    const int64_t stored = LastLine(sql, job);
+    while (!rows.empty() && rows.front().row.line <= stored) rows = rows.subspan(1);
     for (const ParsedRow& row : rows) AddRow(sql, job, row);
     sql.Run("UPDATE batches SET total = total + ?2 WHERE number = ?1", {job, std::ssize(rows)});
     if (last) EndValidation(sql, job);

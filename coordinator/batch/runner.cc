@@ -174,10 +174,8 @@ absl::Status Runner::Commit(Job& job, absl::Time vouched_until) {
 
 absl::Status Runner::FillWindow() {
   Load used = load();
-  // Each try counts, so that a step ends even if every row is refused at once.
-  for (; readiness_.ok() && used.running_rows < kWindowRows && used.running_bytes < kWindowBytes &&
-         used.held_bytes < kHeldBytes;
-       ++used.running_rows) {
+  while (readiness_.ok() && used.running_rows < kWindowRows && used.running_bytes < kWindowBytes &&
+         used.held_bytes < kHeldBytes) {
     Job* neediest = nullptr;
     for (auto& [number, job] : jobs_) {
       if (job.validation) continue;
@@ -192,17 +190,21 @@ absl::Status Runner::FillWindow() {
     }
     if (neediest == nullptr) break;
     used.running_bytes += neediest->waiting.front().body.size();
-    StartRow(*neediest);
+    used.running_rows += StartRow(*neediest);
   }
   return absl::OkStatus();
 }
 
-void Runner::StartRow(Job& job) {
+size_t Runner::StartRow(Job& job) {
   Row row = std::move(job.waiting.front());
   job.waiting.pop_front();
   absl::StatusOr<std::unique_ptr<Backend::Call>> call = backend_.Start(row, job.record.created);
-  if (!call.ok()) return Settle(job, std::move(row), call.status());
+  if (!call.ok()) {
+    Settle(job, std::move(row), call.status());
+    return 1;  // So that a step ends even if every row is refused at once.
+  }
   job.running.push_back({std::move(row), *std::move(call)});
+  return job.running.back().call->choices();
 }
 
 void Runner::AskForCanary(absl::Time vouched_until) {
@@ -218,8 +220,10 @@ void Runner::AskForCanary(absl::Time vouched_until) {
 Runner::Load Runner::load() const {
   Load load;
   for (const auto& [number, job] : jobs_) {
-    load.running_rows += job.running.size();
-    for (const Running& running : job.running) load.running_bytes += running.row.body.size();
+    for (const Running& running : job.running) {
+      load.running_rows += running.call->choices();
+      load.running_bytes += running.row.body.size();
+    }
     for (const Finished& finished : job.finished) load.held_bytes += finished.result.json.size();
   }
   return load;

@@ -22,8 +22,8 @@ namespace shoal::batch {
 // runner may die at any moment. It has no thread of its own, and is not thread-safe.
 class Runner {
  public:
-  static constexpr size_t kMaxJobs = 8;  // They share the window evenly; later ones wait.
-  static constexpr size_t kWindowRows = 256;
+  static constexpr size_t kMaxJobs = 8;       // They share the window evenly; later ones wait.
+  static constexpr size_t kWindowRows = 256;  // A row counts once for each of its choices.
   static constexpr size_t kWindowBytes = 8 << 20;
   // Of results that wait for the workers to be vouched for, or for the disk.
   static constexpr size_t kHeldBytes = 32 << 20;
@@ -81,7 +81,8 @@ class Runner {
   void Settle(Job& job, Row row, const absl::StatusOr<std::string>& reply);
   absl::Status Commit(Job& job, absl::Time vouched_until);
   absl::Status FillWindow();
-  void StartRow(Job& job);
+  // Gives its share of the window.
+  size_t StartRow(Job& job);
   void AskForCanary(absl::Time vouched_until);
   Load load() const;
 

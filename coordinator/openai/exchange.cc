@@ -13,6 +13,21 @@
 namespace shoal::openai {
 namespace {
 
+// Each choice keeps its own copy of its prompt.
+constexpr size_t kMaxPromptTokensInAll = 1 << 24;
+// A reply that does not stream is held until its end.
+constexpr size_t kMaxHeldLogprobs = 1 << 21;
+
+size_t CountLogprobs(const v1::GenerateResponse& response) {
+  size_t count = 0;
+  for (const auto* tokens : {&response.prompt_tokens(), &response.tokens()}) {
+    for (const v1::Token& token : *tokens) {
+      if (token.has_logprob()) count += 1 + token.alternatives_size();
+    }
+  }
+  return count;
+}
+
 void Append(const v1::GenerateResponse& response, v1::GenerateResponse& whole) {
   // Merging would replace a string.
   std::string text = std::move(*whole.mutable_text()) + response.text();
@@ -29,18 +44,25 @@ class RunningExchange final : public Exchange {
       : path_(path),
         ask_(std::move(ask)),
         options_(options),
-        created_(absl::ToUnixSeconds(options.created.value_or(absl::Now()))) {}
+        created_(options.created.value_or(absl::Now())) {}
 
   absl::Status StartChoices() {
     std::vector<Prompt> prompts;
     if (ask_.chat) {
-      SHOAL_ASSIGN_OR_RETURN(prompts.emplace_back(), path_.Encode(*ask_.chat));
+      SHOAL_ASSIGN_OR_RETURN(prompts.emplace_back(), path_.EncodeAt(created_, *ask_.chat));
       prompts[0].chat->single_call = ask_.single_call;
       ask_.chat->Clear();
     }
     for (const v1::GenerateRequest& request : std::exchange(ask_.prompts, {})) {
       SHOAL_ASSIGN_OR_RETURN(prompts.emplace_back(), path_.Encode(request));
       SHOAL_ASSIGN_OR_RETURN(echoes_.emplace_back(), EchoOf(request, prompts.back()));
+    }
+    size_t tokens = 0;
+    for (const Prompt& prompt : prompts) tokens += prompt.tokens.size() * ask_.n;
+    if (tokens > kMaxPromptTokensInAll) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the prompts have ", tokens,
+                       " tokens over all the choices, but the limit is ", kMaxPromptTokensInAll));
     }
 
     v1::GenerationOptions options = ask_.options;
@@ -64,12 +86,20 @@ class RunningExchange final : public Exchange {
   }
 
   bool streams() const override { return ask_.stream; }
+  size_t choices() const override { return choices_.size(); }
 
   std::optional<absl::StatusOr<std::string>> TakeReply() override {
     const std::optional<absl::Status> end =
-        TakeNews([](Choice& choice, const v1::GenerateResponse& response) {
+        TakeNews([this](Choice& choice, const v1::GenerateResponse& response) {
+          held_logprobs_ += CountLogprobs(response);
           Append(response, choice.whole);
+          if (!ask_.options.logprobs() && !ask_.return_token_ids) choice.whole.clear_tokens();
         });
+    if (held_logprobs_ > kMaxHeldLogprobs) {
+      return absl::StatusOr<std::string>(absl::InvalidArgumentError(
+          absl::StrCat("the reply would list more than ", kMaxHeldLogprobs,
+                       " logprobs; ask for fewer, or stream")));
+    }
     if (!end) return std::nullopt;
     if (!end->ok()) return absl::StatusOr<std::string>(*end);
     std::vector<std::string> choices;
@@ -101,6 +131,7 @@ class RunningExchange final : public Exchange {
     std::unique_ptr<ChoiceWriter> writer;
     v1::GenerateResponse whole;  // Unless it streams.
     v1::Summary summary;
+    int reasoning_tokens = 0;
   };
 
   absl::StatusOr<ChoiceWriter::Echo> EchoOf(const v1::GenerateRequest& request,
@@ -124,6 +155,7 @@ class RunningExchange final : public Exchange {
     for (Choice& choice : choices_) {
       if (!choice.generation) continue;
       const Generation::News news = choice.generation->Take();
+      choice.reasoning_tokens = news.reasoning_tokens;
       if (news.response) {
         choice.summary = news.response->summary();
         take(choice, *news.response);
@@ -144,7 +176,7 @@ class RunningExchange final : public Exchange {
     return JsonObject()
         .AddText("id", absl::StrCat(ask_.chat ? "chatcmpl-" : "cmpl-", options_.id))
         .AddText("object", object)
-        .Add("created", created_)
+        .Add("created", absl::ToUnixSeconds(created_))
         .AddText("model", model_->name())
         .AddText("system_fingerprint", model_->system_fingerprint())
         .Add("choices", JsonArray(choices));
@@ -154,28 +186,32 @@ class RunningExchange final : public Exchange {
     int64_t prompt = 0;
     int64_t cached = 0;
     int64_t completion = 0;
+    int64_t reasoning = 0;
     for (size_t index = 0; index < choices_.size(); ++index) {
       const v1::Summary& summary = choices_[index].summary;
       completion += summary.completion_tokens();
+      reasoning += choices_[index].reasoning_tokens;
       if (index % ask_.n != 0) continue;
       prompt += summary.prompt_tokens();
-      if (options_.report_cached_tokens) cached += summary.cached_tokens();
+      cached += summary.cached_tokens();
     }
     return JsonObject()
         .Add("prompt_tokens", prompt)
         .Add("completion_tokens", completion)
         .Add("total_tokens", prompt + completion)
         .Add("prompt_tokens_details", JsonObject().Add("cached_tokens", cached).json())
+        .Add("completion_tokens_details", JsonObject().Add("reasoning_tokens", reasoning).json())
         .json();
   }
 
   RequestPath& path_;
   Ask ask_;  // Without its prompts, once they are encoded.
   const ExchangeOptions options_;
-  const int64_t created_;
+  const absl::Time created_;
   std::optional<v1::ModelInfo> model_;
   std::deque<ChoiceWriter::Echo> echoes_;
   std::vector<Choice> choices_;
+  size_t held_logprobs_ = 0;
 };
 
 }  // namespace

@@ -21,10 +21,9 @@ struct ExchangeOptions {
   StartOptions start;       // Its `on_news` serves all the choices.
   bool may_stream = false;  // If not, a body that asks for a stream is refused.
 
-  // With these, a request that runs again gives the same reply, byte for byte.
+  // With these, a request that runs again gives the same reply, but for its cached tokens.
   std::optional<uint64_t> default_seed;  // For a body without one.
-  std::optional<absl::Time> created;
-  bool report_cached_tokens = true;  // If not, they are given as 0.
+  std::optional<absl::Time> created;     // Also the date that the chat template sees.
 };
 
 // One request to an OpenAI endpoint, with a generation for each of its choices. What Generation
@@ -39,6 +38,7 @@ class Exchange {
   virtual ~Exchange() = default;
 
   virtual bool streams() const = 0;
+  virtual size_t choices() const = 0;
 
   // If it does not stream: the whole reply's JSON, or nothing yet. Call it after each `on_news`,
   // until it gives something. It does not wait.

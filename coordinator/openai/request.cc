@@ -1,6 +1,7 @@
 #include "coordinator/openai/request.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "absl/strings/numbers.h"
 #include "common/status_macros.h"
@@ -29,7 +30,6 @@ constexpr std::pair<const char*, const char*> kUnsupported[] = {
     {"documents", "[]"},
     {"dry_multiplier", "0"},
     {"dynatemp_range", "0"},
-    {"function_call", "\"none\""},
     {"functions", "[]"},
     {"grammar", "\"\""},
     {"guided_choice", "null"},
@@ -66,13 +66,17 @@ void ReadSampling(const Field& body, v1::SamplingParams& sampling) {
   if (const auto value = body["repetition_penalty"].Or(body["repeat_penalty"]).Number()) {
     sampling.set_repetition_penalty(*value);
   }
-  if (const auto value = body["seed"].Bits()) sampling.set_seed(*value);
+  // In vLLM and llama.cpp, -1 asks for a random one.
+  if (const auto value = body["seed"].Bits(); value && !body["seed"].Is("-1")) {
+    sampling.set_seed(*value);
+  }
   const int top_k = body["top_k"].Int().value_or(0);
   sampling.set_top_k(top_k == -1 ? 0 : top_k);  // vLLM's way to say no limit.
   sampling.set_min_p(body["min_p"].Number().value_or(0));
   sampling.set_presence_penalty(body["presence_penalty"].Number().value_or(0));
   sampling.set_frequency_penalty(body["frequency_penalty"].Number().value_or(0));
   const Field biases = body["logit_bias"];
+  if (biases.Is("[]")) return;  // How PHP and Lua write an empty map.
   for (const std::string& key : biases.Keys()) {
     int32_t token = 0;
     if (!absl::SimpleAtoi(key, &token)) return biases.Reject("must have token ids as its keys");
@@ -92,9 +96,11 @@ void ReadStops(const Field& stops, v1::GenerationOptions& options) {
 Ask ReadCommon(const Field& body) {
   for (const auto& [name, harmless] : kUnsupported) AllowOnly(body[name], harmless);
   const Field format = body["response_format"];
-  if (format.present()) {
+  if (format.present() && !format.Is("{}")) {
     AllowOnly(format["type"].Required(), "\"text\"", "output cannot be held to a format");
   }
+  // With no functions, these two are the same.
+  if (!body["function_call"].Is("\"auto\"")) AllowOnly(body["function_call"], "\"none\"");
   body["model"].String();
 
   Ask ask{.n = body["n"].Int().value_or(1),
@@ -102,11 +108,12 @@ Ask ReadCommon(const Field& body) {
           .include_usage = body["stream_options"]["include_usage"].Bool().value_or(false),
           .return_token_ids = body["return_token_ids"].Bool().value_or(false)};
   if (ask.n < 1 || ask.n > kMaxN) body["n"].Reject(absl::StrCat("must be from 1 to ", kMaxN));
-  AllowOnly(body["best_of"], absl::StrCat(ask.n), "it must equal n");
+  if (!body["best_of"].Is("1")) AllowOnly(body["best_of"], absl::StrCat(ask.n), "it must equal n");
   ReadSampling(body, *ask.options.mutable_sampling());
   ReadStops(body["stop"], ask.options);
   if (const auto most = body["max_completion_tokens"].Or(body["max_tokens"]).Int()) {
-    ask.options.set_max_tokens(*most);
+    // In llama.cpp and LM Studio, -1 is no limit.
+    ask.options.set_max_tokens(*most == -1 ? std::numeric_limits<int32_t>::max() : *most);
   }
   ask.options.set_ignore_eos(body["ignore_eos"].Bool().value_or(false));
   return ask;
@@ -145,6 +152,8 @@ void ReadMessage(const Field& field, v1::ChatMessage& message) {
   }
   AllowOnly(field["audio"], "null");
   AllowOnly(field["function_call"], "null", "use tool_calls");
+  // A misspelt key, or a gap in a table, must not be answered as an empty question.
+  if (message.role() == "user") field["content"].Required();
   message.set_content(ReadContent(field["content"].Or(field["refusal"])));
   message.set_reasoning_content(
       field["reasoning_content"].Or(field["reasoning"]).String().value_or(""));
@@ -171,7 +180,7 @@ bool CheckTools(const Field& body) {
     AllowOnly(tools.At(i)["type"], "\"function\"");
     const Field function = tools.At(i)["function"].Required();
     function["name"].Required().String();
-    AllowOnly(function["strict"], "false", "arguments cannot be held to a schema");
+    function["strict"].Bool();
   }
   return tools.Size() > 0;
 }

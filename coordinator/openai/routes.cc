@@ -145,14 +145,17 @@ void AddRoutes(RequestPath& path, HttpRouter& router) {
     return JsonResponse(
         JsonObject().AddText("object", "list").Add("data", JsonArray(models)).json());
   });
-  router.Add("GET", "/v1/models/{model}", [&path, created](const HttpRequest& request) {
+  const auto retrieve = [&path, created](const HttpRequest& request) {
     const v1::ModelInfo model = path.Describe();
-    if (request.parameters.at("model") == model.name()) {
-      return JsonResponse(ModelJson(model, created));
-    }
+    std::string name = request.parameters.at("model");
+    if (request.parameters.contains("owner")) name = request.parameters.at("owner") + "/" + name;
+    if (name == model.name()) return JsonResponse(ModelJson(model, created));
     return Error{404, "this server has only the model " + model.name(), "model", "model_not_found"}
         .ToResponse();
-  });
+  };
+  router.Add("GET", "/v1/models/{model}", retrieve);
+  // Not every client escapes the slash in a name.
+  router.Add("GET", "/v1/models/{owner}/{model}", retrieve);
 }
 
 }  // namespace shoal::openai

@@ -90,6 +90,20 @@ TEST(OutputParser, LeavesAllElseAsItIs) {
   }
 }
 
+TEST(OutputParser, ReadsThinkTagsThatAreControlTokens) {
+  for (const bool opened : {false, true}) {
+    OutputParser parser({}, ChatSyntax{.starts_in_reasoning = opened});
+    OutputParser::Output output;
+    if (!opened) parser.Append("<think>", /*is_control=*/true, output);
+    for (const std::string piece : {"a", "</think>", "b", "<think>", "</think>"}) {
+      parser.Append(piece, /*is_control=*/piece[0] == '<', output);
+    }
+    parser.Finish(/*cut_short=*/false, output);
+    EXPECT_EQ(output.reasoning + "|" + output.text, "a|b");
+    EXPECT_EQ(parser.reasoning_tokens(), opened ? 2 : 3);
+  }
+}
+
 TEST(OutputParser, DoesNotDependOnHowTheBytesWereCut) {
   const std::vector<std::string> words = {
       "<think>",

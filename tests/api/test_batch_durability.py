@@ -1,8 +1,11 @@
 """Batch jobs against kills, a full disk and other users of the state directory."""
 
+import math
 import random
 import shlex
 import shutil
+import signal
+import struct
 import subprocess
 import time
 from collections.abc import Iterator
@@ -15,6 +18,7 @@ from batches import command, counts, jsonl, output_of, parse, pause, prompts, re
 from cluster import PATIENCE, SHOAL, Cluster, eventually
 
 ONE_THREAD = ("--threads", "1")
+FAULTY_WORKER = Path(SHOAL).parent / "tests/reliability/faulty_worker"
 
 
 def start(stack: ExitStack, *words: str) -> subprocess.Popen[str]:
@@ -86,6 +90,25 @@ def test_ten_kills_change_nothing(cluster: Cluster, model: Path, tmp_path: Path)
     assert max(done_at_kills) < 2000
 
 
+@pytest.mark.skipif(not FAULTY_WORKER.exists(), reason="faulty_worker is not built")
+def test_a_faulty_worker_leaves_no_trace(cluster: Cluster, model: Path, tmp_path: Path) -> None:
+    # The last row is long, so that the job outlasts the start of the fault.
+    last = {"custom_id": "last", "prompt": "x", "max_tokens": 4000, "ignore_eos": True}
+    contents = prompts(400, max_tokens=24, logprobs=3) + jsonl([last])
+    with ExitStack() as stack:
+        running = stack.enter_context(Cluster(model, tmp_path, command="coordinator"))
+        words = [str(FAULTY_WORKER), running.grpc, "faulty", "arithmetic", "sound"]
+        faulty = stack.enter_context(subprocess.Popen(words, stderr=subprocess.DEVNULL))
+        stack.callback(faulty.kill)
+        job = submit(running, contents).id
+        running.await_log("ended after 24 tokens")
+        faulty.send_signal(signal.SIGUSR1)
+        running.await_log(r"a worker was quarantined, so \d+ rows run again")
+        flags = ("--device", "cpu", "--memory", "256M", "--log-level", "error", *ONE_THREAD)
+        start(stack, "worker", "--join", running.grpc, *flags)
+        assert results(running, wait(running, job).id) == output_of(cluster, contents)
+
+
 def test_only_its_own_model_continues_a_job(cluster: Cluster, model: Path, tmp_path: Path) -> None:
     # A fine-tune: the same name and header, and another last matrix.
     tuned = shutil.copytree(model, tmp_path / "tuned" / model.name)
@@ -108,6 +131,38 @@ def test_only_its_own_model_continues_a_job(cluster: Cluster, model: Path, tmp_p
         with Cluster(moved, tmp_path / "beside", *flags):
             wait(other, job)
         assert results(other, job) == output_of(cluster, prompts(20))
+
+
+def test_rows_see_the_date_of_their_job(model: Path, tmp_path: Path) -> None:
+    template = tmp_path / "dated.jinja"
+    template.write_text("{{ strftime_now('%Y-%m-%d %H:%M:%S') }}")
+    flags = ("--chat-template", str(template), *ONE_THREAD)
+    settings = {"seed": 1, "max_tokens": 2, "logprobs": True, "return_token_ids": True}
+    row = {"custom_id": "a", "messages": [{"role": "user", "content": ""}], **settings}
+    with Cluster(model, tmp_path, *flags[:2], command="coordinator") as idle:
+        job = submit(idle, jsonl([row]))
+    eventually(lambda: time.time() > job.created_at + 1)
+    with Cluster(model, tmp_path, *flags) as later:
+        (line,) = parse(results(later, wait(later, job.id).id))
+        date = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(job.created_at))
+        (expected,) = later.request("/v1/completions", {"prompt": date, **settings})[1]["choices"]
+    (choice,) = line["response"]["body"]["choices"]
+    logprobs = [token["logprob"] for token in choice["logprobs"]["content"]]
+    assert logprobs == expected["logprobs"]["token_logprobs"]
+
+
+def test_rows_that_always_give_a_nan_fail_alone(model: Path, tmp_path: Path) -> None:
+    broken = shutil.copytree(model, tmp_path / model.name)
+    weights = bytearray((broken / "model.safetensors").read_bytes())
+    # The embeddings come first, with 64 floats for each byte's token.
+    embeddings = 8 + struct.unpack_from("<Q", weights)[0]
+    struct.pack_into("<f", weights, embeddings + ord("~") * 64 * 4, math.nan)
+    (broken / "model.safetensors").write_bytes(weights)
+    rows = [{"custom_id": i, "prompt": "a~"[i % 2], "max_tokens": 1} for i in range(600)]
+    with Cluster(broken, tmp_path, *ONE_THREAD) as running:
+        lines = parse(output_of(running, jsonl(rows)))
+    assert [line["response"]["status_code"] for line in lines] == [200, 500] * 300
+    assert "NaN" in lines[1]["error"]["message"]
 
 
 def test_retention(model: Path, tmp_path: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 from typing import Any
 
 import openai
@@ -42,6 +43,13 @@ def test_models(cluster: Cluster) -> None:
         cluster.client.models.retrieve("owner/other")
     assert error.value.code == "model_not_found"
     assert chat(cluster, model="gpt-4o").model == "tiny"
+
+
+def test_a_model_whose_name_has_a_slash(model: Path, tmp_path: Path) -> None:
+    cached = shutil.copytree(model, tmp_path / "models--owner--tiny/snapshots/0")
+    with Cluster(cached, tmp_path, command="coordinator") as cluster:
+        for name in ("owner/tiny", "owner%2Ftiny"):
+            assert cluster.request(f"/v1/models/{name}")[1]["id"] == "owner/tiny"
 
 
 def test_http_and_the_command_line_give_the_same_tokens(cluster: Cluster) -> None:
@@ -227,6 +235,17 @@ def test_a_prompt_that_is_too_long(cluster: Cluster) -> None:
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
 TOOL = {"type": "function", "function": {"name": "f"}}
+STRICT = {"name": "f", "strict": True, "parameters": {"properties": {"a": {"pattern": "b"}}}}
+
+
+def test_other_servers_ways_to_ask_for_nothing(cluster: Cluster) -> None:
+    plain = complete(cluster, n=2)["choices"]
+    nothing = {"best_of": 1, "logit_bias": [], "response_format": {}, "function_call": "auto"}
+    assert complete(cluster, n=2, **nothing)["choices"] == plain
+    texts = {complete(cluster, seed=-1, ignore_eos=True)["choices"][0]["text"] for _ in range(3)}
+    assert len(texts) > 1
+    reply = complete(cluster, prompt="a" * (CONTEXT - 20), max_tokens=-1, ignore_eos=True)
+    assert reply["usage"]["total_tokens"] == CONTEXT
 
 
 def test_what_is_wrong_or_unsupported_is_named(cluster: Cluster) -> None:
@@ -236,7 +255,7 @@ def test_what_is_wrong_or_unsupported_is_named(cluster: Cluster) -> None:
         ({"response_format": {"type": "json_object"}}, '"json_object" is not supported'),
         ({"tools": [TOOL], "tool_choice": "required"}, 'tool_choice "required" is not supported'),
         ({"tools": [TOOL], "tool_choice": TOOL}, "tool_choice is not supported"),
-        ({"tools": [{**TOOL, "function": {"name": "f", "strict": True}}]}, "strict true is not"),
+        ({"tools": [{**TOOL, "function": STRICT}]}, 'its "pattern" is not supported'),
         ({"tools": [{"type": "custom"}]}, 'tools[0].type "custom" is not supported'),
         ({"tools": [{**TOOL, "function": {}}]}, "tools[0].function.name is required"),
         ({"functions": [{"name": "f"}]}, "functions is not supported"),
@@ -244,12 +263,13 @@ def test_what_is_wrong_or_unsupported_is_named(cluster: Cluster) -> None:
         ({"guided_json": {}}, "guided_json is not supported"),
         ({"messages": [{"role": "robot", "content": ""}]}, 'messages[0].role "robot" is not'),
         ({"messages": [{"role": "user", "content": 3}]}, "messages[0].content must be a string"),
+        ({"messages": [{"role": "user", "text": "Hi"}]}, "messages[0].content is required"),
         ({"messages": []}, "at least one message"),
         ({"messages": None}, "messages is required"),
         ({"temperature": "hot"}, "temperature must be a number"),
         ({"temperature": 1e300}, "temperature is inf"),
         ({"max_tokens": 2**40}, "max_tokens must be an integer"),
-        ({"max_tokens": -1}, "max_tokens is -1"),
+        ({"max_tokens": -2}, "max_tokens is -2"),
         ({"n": 0}, "n must be from 1 to 128"),
         ({"stop": [1]}, "stop[0] must be a string"),
         ({"logit_bias": {"x": 1}}, "token ids as its keys"),
@@ -273,6 +293,8 @@ def test_what_is_wrong_or_unsupported_is_named(cluster: Cluster) -> None:
         ({"prompt": [[1], [999]]}, "has token 999"),
         ({"prompt": ["a"] * 600, "n": 2}, "more than 1024 choices"),
         ({"prompt": ["a"] * 600, "logit_bias": dict.fromkeys(range(2000), 1)}, "1048576 entries"),
+        ({"prompt": ["a" * 2**15] * 8, "n": 128}, "33554432 tokens over all the choices"),
+        ({"prompt": "a" * 260, "n": 128, "echo": True, "logprobs": 64}, "2097152 logprobs"),
         ({"prompt": "a", "suffix": "b"}, 'suffix "b" is not supported'),
         ({"prompt": "a", "best_of": 2}, "best_of 2 is not supported"),
     ):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import openai
+import pydantic
 import pytest
 from cluster import ROOT, TWO_STAGES, Cluster
 from openai.lib.streaming.chat import ChatCompletionStreamState
@@ -120,6 +121,9 @@ def test_reasoning(scripted: Cluster) -> None:
     assert say(scripted, "think", max_tokens=2) == ("First", "", [], "length")
     opened = {"chat_template_kwargs": {"opening": "<think>\n"}}
     assert say(scripted, "thinking", extra_body=opened) == ("Already inside.", "Out.", [], "stop")
+    for script, fields, tokens in (("thinking", opened, 3), ("thinking", {}, 0)):
+        usage = create(scripted, script, extra_body=fields).usage
+        assert usage.completion_tokens_details.reasoning_tokens == tokens
     assert say(scripted, "thinking")[:2] == (None, "Already inside.\n</think>\n\nOut.")
 
     ((token, bias),) = MODEL.cue("think").items()
@@ -149,6 +153,29 @@ def test_a_call_that_is_malformed_or_cut_short_stays_text(scripted: Cluster) -> 
     assert say(scripted, "malformed", tools=TOOLS) == (None, text, [], "stop")
     text = 'Let me look.\n<tool_call>\n{"name": "weather", "argu'
     assert say(scripted, "hermes", tools=TOOLS, max_tokens=3) == ("Hm.", text, [], "length")
+
+
+def test_a_strict_tool_gets_only_calls_that_fit(scripted: Cluster) -> None:
+    class ByName(pydantic.BaseModel):
+        city: str
+
+    class ByNumber(pydantic.BaseModel):
+        city: int
+
+    by_name, by_number = (
+        [openai.pydantic_function_tool(schema, name="weather")] for schema in (ByName, ByNumber)
+    )
+    (choice,) = scripted.client.chat.completions.parse(
+        model="scripted",
+        messages=[{"role": "user", "content": "Hi"}],
+        logit_bias=MODEL.cue("llama"),
+        tools=by_name,
+    ).choices
+    assert choice.message.tool_calls[0].function.parsed_arguments == ByName(city="Zürich")
+    for script in ("hermes", "llama", "granite", "deepseek-v3", "deepseek-v3.1"):
+        assert say(scripted, script, tools=by_name)[2][0] == WEATHER
+        _, text, calls, _ = say(scripted, script, tools=by_number)
+        assert "Zürich" in text and WEATHER not in calls
 
 
 @pytest.mark.parametrize("script", SCRIPTS)

@@ -61,6 +61,7 @@ class FakeCluster final : public Backend {
   absl::Time now = absl::FromUnixSeconds(1000);
   absl::Status readiness;
   bool answering = true;
+  size_t choices = 1;
   absl::StatusOr<std::string> answer = "good";
   bool vouching = true;
   absl::Time vouched_until = absl::InfinitePast();
@@ -84,6 +85,8 @@ class FakeCluster final : public Backend {
                           R"("prompt_tokens":3,"completion_tokens":2,)",
                           R"("prompt_tokens_details":{"cached_tokens":1}}})");
     }
+
+    size_t choices() const override { return cluster_.choices; }
 
    private:
     FakeCluster& cluster_;

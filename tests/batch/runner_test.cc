@@ -159,6 +159,25 @@ TEST_F(RunnerTest, BoundsItsMemorySharesTheWindowAndCancels) {
   EXPECT_EQ(cluster_.Results(first), "");
 }
 
+TEST_F(RunnerTest, EachChoiceOfARowTakesAPlaceInTheWindow) {
+  cluster_.answering = false;
+  cluster_.choices = 100;
+  const std::string id = cluster_.Submit(Rows(9));
+  cluster_.Run(3);
+  EXPECT_EQ(cluster_.running, 3);
+  cluster_.answering = true;
+  cluster_.Run(6);
+  EXPECT_EQ(Completed(id), 9);
+}
+
+TEST_F(RunnerTest, RowsThatAreStoredTwiceCountOnce) {
+  const std::string id = cluster_.Submit(Rows(2));
+  const std::vector<ParsedRow> first = {ParseRow({1, Lines(Rows(1))[0]})};
+  for (int i = 0; i < 2; ++i) ASSERT_OK(AddRows(cluster_.store, 1, first, /*last=*/false));
+  cluster_.Run(5);
+  EXPECT_EQ(cluster_.Job(id).request_counts().ShortDebugString(), "total: 2 completed: 2");
+}
+
 TEST(Runner, DyingAtAnyStepChangesNothing) {
   const std::string input = Rows(1500) + "{\n" + Rows(1) + Rows(900, "s");
   const TempDir dir;
