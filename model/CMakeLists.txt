@@ -21,6 +21,7 @@ add_library(shoal_model STATIC
   ${parser_sources}
   chunk.cc
   footprint.cc
+  link_footprint.cc
   hub/cache.cc
   hub/download.cc
   hub/http.cc

@@ -84,13 +84,8 @@ absl::Status RoleBuilder::OpenNccl() {
   return absl::OkStatus();
 }
 
-// A payload is never larger than the buffer that it comes from, or that it goes to.
 NcclLinks::End RoleBuilder::NcclEnd(bool dialled, bool between_stages, std::string id) const {
-  const Scratch& scratch = holdings_.scratch();
-  const Lane& lane = scratch.lanes[0];
-  const size_t there =
-      between_stages ? lane.residual.as<std::byte>().size : scratch.expert_input.size;
-  const size_t back = between_stages ? 0 : lane.expert_outputs.as<std::byte>().size;
+  const auto [there, back] = LinkPayloadsOf(holdings_.spec(), view_.shape, between_stages);
   return {dialled, std::move(id), dialled ? there : back, dialled ? back : there};
 }
 

@@ -5,5 +5,6 @@ add_library(shoal_planner STATIC
   plan.cc
   predictor.cc
   rebalance.cc
+  reserve.cc
   search.cc)
 target_link_libraries(shoal_planner PUBLIC shoal_model)

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
-#include "coordinator/planner/tuning.h"
+#include "coordinator/planner/reserve.h"
 
 namespace shoal::planner {
 namespace {
@@ -79,21 +79,6 @@ absl::Status ShareOut(const Problem& problem, const std::vector<Slice>& slices,
   return absl::OkStatus();
 }
 
-std::vector<bool> LinkedToAGpu(const Problem& problem, const Arrangement& plan) {
-  std::vector<bool> linked(problem.devices());
-  const auto link = [&](int a, int b) {
-    if (a != b && problem.is_gpu(a) && problem.is_gpu(b)) linked[a] = linked[b] = true;
-  };
-  int previous = plan.stages[0].device;
-  for (const Stage& stage : plan.stages) {
-    link(std::exchange(previous, stage.device), stage.device);
-    for (int layer = stage.first; layer < stage.end; ++layer) {
-      for (const Share& share : plan.shares[layer]) link(stage.device, share.device);
-    }
-  }
-  return linked;
-}
-
 }  // namespace
 
 Problem::Problem(const ModelSpec& spec, Rig own_rig, const PlanRequest& request)
@@ -129,12 +114,6 @@ std::vector<Stage> StagesOf(const std::vector<Slice>& slices) {
   return stages;
 }
 
-uint64_t ReserveBytes(const Problem& problem, int device, bool linked_to_a_gpu) {
-  if (!problem.is_gpu(device)) return 0;
-  return tuning::kCudaContextBytes +
-         (linked_to_a_gpu && problem.rig.nccl_between_gpus ? tuning::kNcclBytes : 0);
-}
-
 absl::StatusOr<Assessment> Assess(const Problem& problem, const RunShape& shape,
                                   std::vector<Slice> slices) {
   if (slices.size() != problem.devices()) {
@@ -146,7 +125,8 @@ absl::StatusOr<Assessment> Assess(const Problem& problem, const RunShape& shape,
   SHOAL_ASSIGN_OR_RETURN(const std::vector<int> owners, OwnersOf(plan.stages, problem.layers()));
   SHOAL_RETURN_IF_ERROR(ShareOut(problem, slices, owners, plan));
 
-  const std::vector<bool> linked = LinkedToAGpu(problem, plan);
+  const Reserve reserve(problem.spec, problem.rig, shape);
+  const std::vector<GpuLinks> links = GpuLinksOf(problem.rig, slices);
   for (int index = 0; index < problem.devices(); ++index) {
     const RigDevice& device = problem.rig.devices[index];
     const Slice& slice = slices[index];
@@ -158,7 +138,7 @@ absl::StatusOr<Assessment> Assess(const Problem& problem, const RunShape& shape,
       return absl::InvalidArgumentError(device.name + " cannot have that cache of experts");
     }
     footprint = FootprintOf(problem.spec, slice, shape, device.threads);
-    footprint.reserve += ReserveBytes(problem, index, linked[index]);
+    footprint.reserve += reserve.Of(index, links[index]);
     result.overflow += std::max(footprint.total(), device.memory_bytes) - device.memory_bytes;
   }
   result.placement.shape = shape;

@@ -45,8 +45,6 @@ absl::StatusOr<Assessment> Assess(const Problem& problem, const RunShape& shape,
 // The stages that the slices name, in order of their first layers.
 std::vector<Stage> StagesOf(const std::vector<Slice>& slices);
 
-uint64_t ReserveBytes(const Problem& problem, int device, bool linked_to_a_gpu);
-
 }  // namespace shoal::planner
 
 #endif  // SHOAL_COORDINATOR_PLANNER_ASSESS_H_

@@ -62,6 +62,7 @@ void SpillToDisk(const Problem& problem, const RunShape& shape, const RigDevice&
 Dealer::Dealer(const Problem& problem, const RunShape& shape)
     : problem_(problem),
       shape_(shape),
+      reserve_(problem.spec, problem.rig, shape),
       before_(1),
       least_cache_(LeastExpertCacheBytes(problem.spec)),
       holders_(problem.layers()),
@@ -129,11 +130,26 @@ int64_t Dealer::Bytes(int device, int first, int end, Role role) {
   return entry->second = FootprintOf(problem_.spec, slice, shape_, threads).total() - experts;
 }
 
-int64_t Dealer::Memory(int device, bool linked_to_a_gpu) const {
+int64_t Dealer::Memory(int device, GpuLinks links) const {
   // Keeps sums over all devices from overflowing.
   constexpr uint64_t kMost = uint64_t{1} << 50;
-  return std::min(problem_.rig.devices[device].memory_bytes, kMost) -
-         ReserveBytes(problem_, device, linked_to_a_gpu);
+  return std::min(problem_.rig.devices[device].memory_bytes, kMost) - reserve_.Of(device, links);
+}
+
+std::vector<GpuLinks> Dealer::LinksOf(const Layout& layout) const {
+  std::vector<GpuLinks> links(problem_.devices());
+  const auto link = [&](int a, int b, int GpuLinks::*kind) {
+    if (!problem_.is_gpu(a) || !problem_.is_gpu(b)) return;
+    ++(links[a].*kind);
+    ++(links[b].*kind);
+  };
+  for (size_t index = 1; index < layout.stages.size(); ++index) {
+    link(layout.stages[index - 1].device, layout.stages[index].device, &GpuLinks::between_stages);
+  }
+  for (int device = 0; device < problem_.devices(); ++device) {
+    if (layout.serves[device] >= 0) link(layout.serves[device], device, &GpuLinks::for_experts);
+  }
+  return links;
 }
 
 Pace Dealer::PaceOf(int owner, int holder, int layer, int stages) const {
@@ -150,41 +166,41 @@ void Dealer::OpenAccounts(const Layout& layout) {
   for (int device = 0; device < problem_.devices(); ++device) {
     if (layout.serves[device] >= 0) shards[layout.serves[device]].push_back(device);
     if (layout.serves[device] != Layout::kEveryStage) continue;
-    const int64_t room = Memory(device, false) - Bytes(device, 0, problem_.layers(), Role::kShard);
-    accounts_[device] = {.room = room, .memory = Memory(device, false), .pooled = true};
+    const int64_t room = Memory(device) - Bytes(device, 0, problem_.layers(), Role::kShard);
+    accounts_[device] = {.room = room, .memory = Memory(device), .pooled = true};
     unpromised_ += std::max<int64_t>(room, 0) / largest_expert_ * largest_expert_;
     pool.push_back(device);
   }
+  const std::vector<GpuLinks> links = LinksOf(layout);
   promised_.assign(layout.stages.size(), 0);
   for (int index = 0; index < layout.stages.size(); ++index) {
     std::vector<int>& own = shards[layout.stages[index].device];
     own.insert(own.end(), pool.begin(), pool.end());
-    OpenStage(layout, index, own);
+    OpenStage(layout, index, own, links);
     unpromised_ -= promised_[index];
   }
 }
 
-void Dealer::OpenStage(const Layout& layout, int index, const std::vector<int>& shards) {
+void Dealer::OpenStage(const Layout& layout, int index, const std::vector<int>& shards,
+                       const std::vector<GpuLinks>& links) {
   const auto [owner, first, end] = layout.stages[index];
   const int stages = layout.stages.size();
   const int64_t experts = ExpertBytes(first, end);
-  bool linked = (index > 0 && problem_.is_gpu(layout.stages[index - 1].device)) ||
-                (index + 1 < stages && problem_.is_gpu(layout.stages[index + 1].device));
+  const int64_t without_shards = Memory(owner, {links[owner].between_stages});
   // A stage that calls no shard needs less scratch.
-  const int64_t left = Memory(owner, linked) - Bytes(owner, first, end, Role::kWholeStage);
+  const int64_t left = without_shards - Bytes(owner, first, end, Role::kWholeStage);
   const bool alone =
       shards.empty() || experts == 0 || (layout.style == Layout::Style::kOwnerFirst && left >= 0);
   std::vector<Holder> holders = {{{owner}}};
-  accounts_[owner] = {.room = left + experts, .memory = Memory(owner, linked), .owner = true};
+  accounts_[owner] = {.room = left + experts, .memory = without_shards, .owner = true};
   if (!alone) {
     for (const int shard : shards) {
       holders.push_back({{shard}});
-      linked |= problem_.is_gpu(shard);
       if (accounts_[shard].pooled) continue;
-      accounts_[shard].memory = Memory(shard, problem_.is_gpu(owner));
+      accounts_[shard].memory = Memory(shard, links[shard]);
       accounts_[shard].room = accounts_[shard].memory - Bytes(shard, first, end, Role::kShard);
     }
-    accounts_[owner].memory = Memory(owner, linked);
+    accounts_[owner].memory = Memory(owner, links[owner]);
     accounts_[owner].room = accounts_[owner].memory - Bytes(owner, first, end, Role::kStage);
     int64_t lacking = experts;
     for (const Holder& holder : holders) {
@@ -217,7 +233,7 @@ Dealer::Holder& Dealer::LastResort(int layer) {
     const int device = holder.share.device;
     const Account& account = accounts_[device];
     const bool disk = problem_.may_use_disk(device) && account.room + account.held >= least_cache_;
-    const double memory = std::max<int64_t>(Memory(device, false), 1);
+    const double memory = std::max<int64_t>(Memory(device), 1);
     return std::tuple(!disk, !account.pooled, (largest_expert_ - account.room) / memory);
   };
   return *std::min_element(holders_[layer].begin(), holders_[layer].end(),

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "coordinator/planner/assess.h"
+#include "coordinator/planner/reserve.h"
 
 namespace shoal::planner {
 
@@ -60,11 +61,12 @@ class Dealer {
 
   enum class Role { kWholeStage, kStage, kShard };
   // What FootprintOf gives for these layers with all their experts. For the other roles, the most
-  // that
-  // it could give, less the experts.
+  // that it could give, less the experts.
   int64_t Bytes(int device, int first, int end, Role role);
   // What is left after the reserve.
-  int64_t Memory(int device, bool linked_to_a_gpu) const;
+  int64_t Memory(int device, GpuLinks links = {}) const;
+  // By device, if every shard gets experts.
+  std::vector<GpuLinks> LinksOf(const Layout& layout) const;
   int64_t ExpertBytes(int first, int end) const {
     return before_[end].bytes - before_[first].bytes;
   }
@@ -115,7 +117,8 @@ class Dealer {
   // Fills `slices` with experts, unless it is null.
   Score Deal(const Layout& layout, const Lots& lots, Slices* slices);
   void OpenAccounts(const Layout& layout);
-  void OpenStage(const Layout& layout, int index, const std::vector<int>& shards);
+  void OpenStage(const Layout& layout, int index, const std::vector<int>& shards,
+                 const std::vector<GpuLinks>& links);
   void DealLot(const Layout& layout, Lot lot, Slices* slices);
   Holder& LastResort(int layer);
   int64_t ExactRoom(const Layout& layout, int device);
@@ -127,6 +130,7 @@ class Dealer {
 
   const Problem& problem_;
   RunShape shape_;
+  Reserve reserve_;
   std::vector<std::vector<int>> ranked_;  // By layer: its experts, hottest first.
   Lots coarse_;
   std::vector<Prefix> before_;  // By layer.

@@ -122,7 +122,7 @@ class ShapeChooser {
     for (const LayerSpec& layer : problem_.spec.layers)
       left -= LayerBytes(layer) + KvBytes(layer, shape);
     for (int device = 0; device < problem_.devices(); ++device) {
-      left += std::max<int64_t>(0, dealer.Memory(device, false));
+      left += std::max<int64_t>(0, dealer.Memory(device));
     }
     return left >= 0;
   }

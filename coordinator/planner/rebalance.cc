@@ -149,12 +149,12 @@ class Trader {
 
 // By device: the bytes of experts that it could surely take on.
 std::vector<int64_t> RoomLeft(Dealer& dealer, const Placement& plan) {
+  const std::vector<GpuLinks> links = GpuLinksOf(dealer.problem().rig, plan.slices);
   std::vector<int64_t> room;
   for (int device = 0; device < plan.slices.size(); ++device) {
     const Slice& slice = plan.slices[device];
-    const bool linked = plan.footprints[device].reserve > tuning::kCudaContextBytes;
     room.push_back(
-        dealer.Memory(device, linked) -
+        dealer.Memory(device, links[device]) -
         (slice.has_stage()
              ? dealer.Bytes(device, slice.first_layer, slice.end_layer, Dealer::Role::kStage)
              : dealer.Bytes(device, 0, dealer.problem().layers(), Dealer::Role::kShard)));

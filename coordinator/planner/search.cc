@@ -53,13 +53,12 @@ class Seeder {
     // A device that has no room for even one layer comes last in every ranking.
     const auto handicap = [&](int device) {
       const int layer = problem_.layers() / 2;
-      return dealer.Memory(device, false) < dealer.Bytes(device, layer, layer + 1, Role::kStage)
-                 ? 1e9
-                 : 1;
+      return dealer.Memory(device) < dealer.Bytes(device, layer, layer + 1, Role::kStage) ? 1e9 : 1;
     };
     by_speed = SortedBy(all, [&](int d) { return std::pair(Slowness(d) * handicap(d), 0); });
-    by_memory =
-        SortedBy(all, [&](int d) { return std::pair(-dealer.Memory(d, true), Slowness(d)); });
+    by_memory = SortedBy(all, [&](int d) {
+      return std::pair(-dealer.Memory(d, {.between_stages = 1}), Slowness(d));
+    });
     by_host = SortedBy(by_speed, [&](int d) {
       const Host& host = hosts_[HostOf(d)];
       return std::pair(host.slowness * handicap(d), host.first_device);
@@ -78,7 +77,8 @@ class Seeder {
     std::vector<int> members(stages);
     std::vector<double> memory;
     memory.reserve(stages);
-    for (const Stage& stage : layout.stages) memory.push_back(dealer_.Memory(stage.device, true));
+    for (const Stage& stage : layout.stages)
+      memory.push_back(dealer_.Memory(stage.device, {.between_stages = 1}));
     for (auto shard = devices.begin() + stages; shard != devices.end(); ++shard) {
       const auto rank = [&](int stage) {
         return std::tuple(members[stage], HostOf(layout.stages[stage].device) != HostOf(*shard),
@@ -88,7 +88,7 @@ class Seeder {
       for (int stage = 1; stage < stages; ++stage) best = rank(stage) < rank(best) ? stage : best;
       if (!Serve(layout, *shard, layout.stages[best].device)) continue;
       ++members[best];
-      memory[best] += dealer_.Memory(*shard, true);
+      memory[best] += dealer_.Memory(*shard, {.for_experts = 1});
     }
     return layout;
   }
@@ -168,21 +168,22 @@ class Seeder {
   void MeasureShards(const Layout& layout) {
     shard_room_.assign(problem_.devices(), 0);
     pool_room_ = 0;
+    links_ = dealer_.LinksOf(layout);
     const double experts = dealer_.ExpertBytes(0, problem_.layers());
     for (int device = 0; device < problem_.devices(); ++device) {
       const int owner = layout.serves[device];
       if (owner == Layout::kNoStage) continue;
-      const double room =
-          dealer_.Memory(device, true) - dealer_.Bytes(device, 0, problem_.layers(), Role::kShard);
+      const double room = dealer_.Memory(device, links_[device]) -
+                          dealer_.Bytes(device, 0, problem_.layers(), Role::kShard);
       (owner == Layout::kEveryStage ? pool_room_ : shard_room_[owner]) +=
           problem_.may_use_disk(device) ? experts : std::max(0.0, room);
     }
   }
 
-  double Fullness(const Layout& layout, int owner, int first, int end) {
-    const bool linked = layout.stages.size() > 1 || shard_room_[owner] > 0;
-    const double memory = std::max<int64_t>(1, dealer_.Memory(owner, linked));
+  double Fullness(int owner, int first, int end) {
     const double experts = dealer_.ExpertBytes(first, end);
+    const GpuLinks links = experts == 0 ? GpuLinks{links_[owner].between_stages} : links_[owner];
+    const double memory = std::max<int64_t>(1, dealer_.Memory(owner, links));
     const bool disk = problem_.may_use_disk(owner);
     if (experts == 0 || (shard_room_[owner] + pool_room_ == 0 && !disk)) {
       return dealer_.Bytes(owner, first, end, Role::kWholeStage) / memory;
@@ -204,7 +205,7 @@ class Seeder {
       const auto allows = [&](int end) {
         return (before_[end] - before_[next]) * Slowness(stage.device) <=
                    1.000001 * time * slowest * before_.back() &&
-               Fullness(layout, stage.device, next, end) <= fullness;
+               Fullness(stage.device, next, end) <= fullness;
       };
       const int most = problem_.layers() - --later;
       int end = later == 0 ? most : next + 1;
@@ -221,6 +222,7 @@ class Seeder {
   std::map<int, Host> hosts_;
   std::vector<double> before_;      // By layer: the time of those before it.
   std::vector<double> shard_room_;  // By owner.
+  std::vector<GpuLinks> links_;     // By device.
   double pool_room_ = 0;
 };
 
@@ -449,7 +451,7 @@ Found Search(Dealer& dealer, double enough) {
   const int64_t needed = dealer.Bytes(0, 0, problem.layers(), Role::kWholeStage);
   const auto sow = [&](const Devices& devices, int stages, bool neighbours) {
     int64_t memory = 0;
-    for (const int device : devices) memory += dealer.Memory(device, false);
+    for (const int device : devices) memory += dealer.Memory(device);
     const bool last_hope = stages == problem.layers() || devices.size() == problem.devices();
     if (memory < needed * 0.9 && !last_hope && !problem.request.split &&
         !problem.request.allow_disk) {
@@ -498,8 +500,7 @@ Assessment CompleteInRigOrder(Dealer& dealer, const Found& found) {
   if (problem.request.split) return dealer.Complete(found.layout);
   Layout layout = found.layout;
   const auto kind = [&](int device) {
-    return std::tuple(problem.is_gpu(device), problem.token_seconds[device],
-                      dealer.Memory(device, false));
+    return std::tuple(problem.is_gpu(device), problem.token_seconds[device], dealer.Memory(device));
   };
   for (auto stage = layout.stages.begin(); stage != layout.stages.end(); ++stage) {
     for (int device = 0; device < stage->device; ++device) {

@@ -8,7 +8,8 @@ namespace shoal::tuning {
 
 // Memory that a GPU loses to its libraries.
 inline constexpr uint64_t kCudaContextBytes = uint64_t{512} << 20;
-inline constexpr uint64_t kNcclBytes = uint64_t{384} << 20;
+inline constexpr uint64_t kNcclBytes = uint64_t{384} << 20;  // Its kernels and their stacks.
+inline constexpr uint64_t kCommunicatorBytes = uint64_t{100} << 20;  // For each NCCL link.
 
 // The request whose time is minimised, and the context at which the decode rate is quoted.
 inline constexpr int kTypicalPrompt = 1024;

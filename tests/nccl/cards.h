@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "tests/nccl/rendezvous.h"
@@ -25,6 +26,7 @@ struct Communicator {
   ncclResult_t error = ncclSuccess;
   int polls_to_go = 0;                 // Before the call in progress can end.
   std::shared_ptr<Kernel> unlaunched;  // That call's.
+  std::thread::id caller;              // Of the last call.
   uint64_t sends = 0;
   uint64_t receives = 0;
 

@@ -192,6 +192,7 @@ TEST(GpuFailover, AKilledGpuChangesNoBit) {
   EXPECT_TRUE(BitsOf(reply) == expected);
   EXPECT_GT(cluster.status().epoch(), 1) << "the request ended before the kill";
   EXPECT_THAT(cluster.Logs(), testing::Not(HasSubstr("stand-in refuses")));
+  EXPECT_THAT(cluster.Logs(), testing::Not(HasSubstr("NCCL cannot end a link")));
 }
 
 TEST(GpuLinks, MissingNcclIsAnErrorUnlessItIsTurnedOff) {

@@ -1,7 +1,9 @@
+#include "absl/time/clock.h"
 #include "tests/nccl/use_stand_in.h"
 #include "tests/support/temp_dir.h"
 #include "tests/worker/link_test.h"
 #include "worker/link/nccl/api.h"
+#include "worker/link/nccl/communicator.h"
 #include "worker/link/nccl/library.h"
 
 namespace shoal {
@@ -12,6 +14,8 @@ INSTANTIATE_TEST_SUITE_P(Gpu, LinkTest, testing::Values("nccl"),
 
 // A link reports no failure of an abort, so the stand-in is asked.
 class NoRuleWasBroken : public testing::Environment {
+  // As another program's launcher may have left it.
+  void SetUp() override { setenv("NCCL_COMM_ID", "127.0.0.1:0", 1); }
   void TearDown() override {
     UseNcclStandIn();
     ASSERT_OK(NcclApi::Get());
@@ -114,6 +118,42 @@ TEST_F(NcclLinkTest, GivesUpOnAPeerThatNeverJoins) {
   ASSERT_OK_AND_ASSIGN(near_, near_end_.Dial(far_end_.Listen(), 2));
   ASSERT_OK_AND_ASSIGN(far_, far_end_.Accept());
   EXPECT_THAT(near_end_.Await(*near_), FailsWith("NCCL made no progress in 100ms"));
+}
+
+TEST_F(NcclLinkTest, TheOldestNcclJoinsAndAbortsSeveralLinksAtOnce) {
+  setenv("SHOAL_NCCL_STAND_IN_VERSION", "21701", 1);
+  const NcclApi api = NcclApi::Load(BuiltForTests("nccl/libnccl.so.2")).value();
+  {
+    const auto siblings = std::make_shared<Communicator::Siblings>();
+    Communicator one(api, 0, 0, siblings);
+    Communicator other(api, 0, 0, siblings);
+    for (Communicator* communicator : {&one, &other}) {
+      ncclUniqueId id;
+      EXPECT_OK(api.Check(api.get_unique_id(&id)));
+      EXPECT_OK(communicator->Join(id));
+    }
+  }
+  EXPECT_STREQ(api.get_last_error(nullptr), "");
+  unsetenv("SHOAL_NCCL_STAND_IN_VERSION");
+}
+
+TEST(NcclDeathTest, AnAbortThatHangsEndsTheWorker) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  NcclApi api;
+  api.init_rank = [](ncclComm_t* handle, int, ncclUniqueId, int, ncclConfig_t* config) {
+    *handle = reinterpret_cast<ncclComm_t>(config);  // Anything but null.
+    return ncclInProgress;
+  };
+  api.abort = [](ncclComm_t) {
+    absl::SleepFor(absl::InfiniteDuration());
+    return ncclSuccess;
+  };
+  const auto join_and_end = [&] {
+    Communicator(api, 0, 0, std::make_shared<Communicator::Siblings>(), absl::Milliseconds(10))
+        .Join({})
+        .IgnoreError();
+  };
+  EXPECT_EXIT(join_and_end(), testing::ExitedWithCode(1), "NCCL cannot end a link");
 }
 
 TEST(NcclLibrary, SaysWhyItCannotBeUsed) {

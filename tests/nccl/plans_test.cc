@@ -1,6 +1,8 @@
 // Whole plans on emulated cards. One thread polls every worker's role in a random order, so a role
 // that waited for another would hang.
 
+#include <cuda_runtime_api.h>
+
 #include <deque>
 #include <random>
 
@@ -104,6 +106,7 @@ class PlansTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     UseNcclStandIn();
+    setenv("SHOAL_NCCL_STAND_IN_VERSION", "21701", 1);  // The oldest has the most rules.
     emulator::Configure({.cards = std::vector(kCards, 86)});
     ASSERT_OK_AND_ASSIGN(
         spec_, MakeSpec(dir_, {.architecture = GetParam(), .type = DType::kQ4_K, .layers = 3}));
@@ -125,7 +128,7 @@ class PlansTest : public testing::TestWithParam<std::string> {
     plan_.set_epoch(plan_.epoch() + 1);
     plan_.set_context(kShape.context);
     plan_.set_kv_pages(kShape.kv_pages);
-    plan_.set_step_rows(kShape.step_rows);
+    plan_.set_step_rows(shape_.step_rows);
     plan_.clear_workers();
     for (size_t i = 0; i < slices.size(); ++i) {
       if (!IsSpare(slices[i])) *plan_.add_workers() = workers_[i].AssignmentOf(slices[i], hosts[i]);
@@ -174,6 +177,7 @@ class PlansTest : public testing::TestWithParam<std::string> {
 
   TempDir dir_;
   ModelSpec spec_;
+  RunShape shape_ = kShape;
   cluster::Plan plan_;
   std::vector<std::string> results_;
   std::deque<Worker> workers_;
@@ -206,6 +210,34 @@ TEST_P(PlansTest, MovingTheBoundaryOrTheExpertsChangesNoBit) {
   plan_.set_without_nccl(true);
   ExpectSameBits(slices);
   EXPECT_EQ(nccl_links_, 0);
+}
+
+TEST_P(PlansTest, LinksTakeWhatThePlanReserves) {
+  shape_.step_rows = 128;  // Its payloads are larger than a pattern.
+  std::vector<Slice> slices = CutAt(2);
+  MoveExperts(6, slices[0], slices[2]);
+  MoveExperts(5, slices[0], slices[3]);
+  Rig rig{{Gpu(8), Gpu(8), Gpu(8), Gpu(8), Cpu(8), Cpu(8)}};
+  // By card: what the plan does not account for.
+  const auto unplanned = [&](bool nccl) {
+    plan_.set_without_nccl(!nccl);
+    rig.nccl_between_gpus = nccl;
+    ExpectSameBits(slices);
+    const Placement plan = AssessPlan(spec_, rig, {}, shape_, slices).value();
+    std::vector<int64_t> bytes;
+    for (int card = 0; card < kCards; ++card) {
+      size_t free = 0;
+      size_t total = 0;
+      cudaSetDevice(card);
+      cudaMemGetInfo(&free, &total);
+      const uint64_t nccls_own =
+          tuning::kNcclBytes + (card == 0 ? 3 : 1) * tuning::kCommunicatorBytes;
+      bytes.push_back(total - free + (nccl ? nccls_own : 0) - plan.footprints[card].total());
+    }
+    return bytes;
+  };
+  const std::vector<int64_t> without_nccl = unplanned(false);
+  EXPECT_EQ(unplanned(true), without_nccl);
 }
 
 TEST_P(PlansTest, RandomPlansFromThePlannerRunWithoutDeadlock) {

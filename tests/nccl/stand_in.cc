@@ -3,6 +3,7 @@
 //
 // - It buffers nothing, and a call's kernel reaches its stream only after some polling.
 // - What NCCL would hang on or let pass, it fails on, and says so on stderr.
+// - It has the limits of the version that it reports.
 //
 // Settings, each after SHOAL_NCCL_STAND_IN_: VERSION, the one to report; FLIP_BITS, 1 to damage
 // all that is received.
@@ -50,11 +51,26 @@ const char* FlawOf(int ranks, int rank, const ncclConfig_t* config) {
   if (config->blocking != 0) return "a blocking communicator, which cannot be aborted safely";
   if (config->maxCTAs < 1 || config->minCTAs > config->maxCTAs) return "no cap on maxCTAs";
   if (ras == nullptr || std::strcmp(ras, "0") != 0) return "the RAS listener is on";
+  if (std::getenv("NCCL_COMM_ID") != nullptr) return "NCCL_COMM_ID gives all links one id";
   return nullptr;
 }
 
 bool InProgress(const Communicator& communicator) {
   return communicator.initializing || communicator.unlaunched != nullptr;
+}
+
+// Before 2.27, NCCL has room for one call in progress in each thread.
+ncclResult_t ClaimThread(Communicator& communicator) {
+  communicator.caller = std::this_thread::get_id();
+  if (Version() >= NCCL_VERSION(2, 27, 0)) return ncclSuccess;
+  for (const auto& [ordinal, card] : TheProcess().cards) {
+    for (const std::shared_ptr<Communicator>& other : card.communicators) {
+      if (other->caller == communicator.caller && InProgress(*other)) {
+        return Refuse(ncclInvalidUsage, "this thread has another communicator's call in progress");
+      }
+    }
+  }
+  return ncclSuccess;
 }
 
 void FinishInitializing(Communicator& communicator) {
@@ -106,6 +122,7 @@ ncclResult_t Add(bool sends, const void* data, size_t count, ncclDataType_t type
   if (InProgress(communicator)) {
     return Refuse(ncclInvalidArgument, "a call while the last is still in progress");
   }
+  if (ClaimThread(communicator) != ncclSuccess) return ncclInvalidUsage;
   if (peer != 1 - communicator.rank) return Refuse(ncclInvalidArgument, "no such peer");
   if (bytes == 0 || ShoalEmulatorCardOf(data, bytes) != communicator.card) {
     return Refuse(ncclInvalidArgument, "a buffer that is not in the communicator's card");
@@ -176,6 +193,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
   auto state = std::make_shared<stand_in::Communicator>(
       stand_in::Communicator{card, rank, stand_in::OpenRendezvous(commId, /*owns=*/rank == 0)});
   if (state->shared == nullptr) return ncclRemoteError;
+  if (stand_in::ClaimThread(*state) != ncclSuccess) return ncclInvalidUsage;
   stand_in::Rank& own = state->shared->ranks[rank];
   if (own.joined) return Refuse(ncclInvalidUsage, "an id was used twice");
   const char* host = std::getenv("NCCL_HOSTID");
@@ -209,6 +227,10 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   const std::unique_ptr<ncclComm> owned(comm);
   {
     const std::lock_guard lock(TheProcess().mutex);
+    if (stand_in::Version() < NCCL_VERSION(2, 19, 0) && stand_in::InProgress(*comm->state) &&
+        comm->state->caller != std::this_thread::get_id()) {
+      Refuse(ncclInvalidUsage, "an abort of another thread's call");
+    }
     comm->state->aborted = true;
     comm->state->unlaunched.reset();
     std::erase(TheProcess().cards[comm->state->card].communicators, comm->state);

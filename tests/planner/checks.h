@@ -4,11 +4,13 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <tuple>
 
 #include "absl/strings/str_format.h"
 #include "common/size.h"
 #include "coordinator/planner/plan.h"
 #include "coordinator/planner/tuning.h"
+#include "model/link_footprint.h"
 #include "tests/planner/shapes.h"
 #include "tests/support/status_matchers.h"
 
@@ -67,6 +69,27 @@ inline int Moved(const std::vector<Slice>& before, const std::vector<Slice>& aft
   return moved;
 }
 
+// `owners` is by layer.
+inline uint64_t DueReserve(const ModelSpec& spec, const Rig& rig, const Placement& plan,
+                           const std::vector<int>& owners, int device) {
+  if (!rig.devices[device].is_gpu()) return 0;
+  std::set<std::tuple<int, int, bool>> pairs;  // Two devices, and whether both are stages.
+  for (size_t layer = 0; layer < owners.size(); ++layer) {
+    if (layer > 0) pairs.emplace(owners[layer - 1], owners[layer], true);
+    for (size_t i = 0; i < plan.slices.size(); ++i) {
+      if (plan.slices[i].experts.contains(layer)) pairs.emplace(owners[layer], i, false);
+    }
+  }
+  uint64_t links = 0;
+  for (const auto& [a, b, stages] : pairs) {
+    if (rig.nccl_between_gpus && (a == device) != (b == device) && rig.devices[a].is_gpu() &&
+        rig.devices[b].is_gpu()) {
+      links += tuning::kCommunicatorBytes + LinkPayloadsOf(spec, plan.shape, stages).device_bytes();
+    }
+  }
+  return tuning::kCudaContextBytes + (links > 0 ? tuning::kNcclBytes + links : 0);
+}
+
 // Shares no code with the planner's own checks.
 inline void ExpectSound(const ModelSpec& spec, const Rig& rig, const PlanRequest& request,
                         const Placement& plan) {
@@ -100,7 +123,7 @@ inline void ExpectSound(const ModelSpec& spec, const Rig& rig, const PlanRequest
     const Footprint& footprint = plan.footprints[i];
     EXPECT_EQ(footprint.total() - footprint.reserve,
               FootprintOf(spec, slice, plan.shape, device.threads).total());
-    EXPECT_EQ(footprint.reserve >= tuning::kCudaContextBytes, device.is_gpu());
+    EXPECT_EQ(footprint.reserve, DueReserve(spec, rig, plan, owners, i));
     EXPECT_LE(footprint.total(), device.memory_bytes);
   }
   for (size_t layer = 0; layer < placed.size(); ++layer) {

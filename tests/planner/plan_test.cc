@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "common/child_process.h"
+#include "coordinator/planner/patch.h"
 #include "coordinator/planner/tuning.h"
 #include "tests/planner/checks.h"
 #include "tests/planner/shapes.h"
@@ -74,10 +75,24 @@ TEST(FullSizePlan, QwenWithItsWholeContextStaysOnTheGpus) {
   Rig rig{{Gpu(23.3), Gpu(23.3), Gpu(23.3), Cpu(128)}};
   const Placement plan = Plan(Qwen30B(), rig, {.context = 262144});
   EXPECT_TRUE(IsSpare(plan.slices[3]));
-  EXPECT_EQ(plan.footprints[0].reserve, tuning::kCudaContextBytes + tuning::kNcclBytes);
+  EXPECT_GT(plan.footprints[0].reserve, tuning::kCudaContextBytes + tuning::kNcclBytes);
   rig.nccl_between_gpus = false;
   EXPECT_EQ(Plan(Qwen30B(), rig, {.context = 262144}).footprints[0].reserve,
             tuning::kCudaContextBytes);
+}
+
+TEST(FullSizePlan, ReservesForEachNcclLink) {
+  const Rig rig{std::vector(6, Gpu(79))};
+  const Placement plan =
+      Plan(DeepSeekV3(DType::kQ2_K, DType::kQ2_K), rig, {.context = 8192, .split = Split{2, 3}});
+  // Twice 512 rows of 7,168 floats; and twice 512 quantized rows and 8 x 512 rows of bf16.
+  const double to_a_stage = 100 + 28;
+  const double to_a_shard = 100 + 8 + 112;
+  for (size_t i = 0; i < rig.devices.size(); ++i) {
+    EXPECT_NEAR(1.0 * plan.footprints[i].reserve / kMiB,
+                512 + 384 + (plan.slices[i].has_stage() ? to_a_stage + 2 * to_a_shard : to_a_shard),
+                2);
+  }
 }
 
 TEST(FullSizePlan, NemotronFitsOnlyWithQuantizedKv) {
@@ -305,6 +320,48 @@ TEST(Rebalance, ASpareTakesALostWorkersPlace) {
     EXPECT_EQ(Moved(request.held, plan.slices), 16) << lost;
     for (int i = 0; i < 3; ++i) EXPECT_EQ(plan.slices[i].end_layer, request.held[i].end_layer);
   }
+}
+
+TEST(Patch, CountsTheLinksThatASpareGpuWouldBring) {
+  const ModelSpec spec = SpecOf(kTiny);
+  const Placement before = Plan(spec, {{Gpu(8), Cpu(8)}}, {.split = Split{1, 2}});
+  const std::vector<Slice> held = {before.slices[0], {}, {}};
+  const std::vector<LostSlice> lost = {
+      {before.slices[1], before.footprints[1].total(), false, "gone"}};
+  ASSERT_TRUE(held[0].has_stage());
+  // The device that takes the lost shard.
+  const auto heir = [&](const Rig& rig) {
+    const absl::StatusOr<Placement> plan = PatchPlan(spec, rig, {.held = held}, before.shape, lost);
+    EXPECT_OK(plan);
+    return !plan.ok() ? -1 : IsSpare(plan->slices[1]) ? 2 : 1;
+  };
+  const Rig roomy{{Gpu(8), Gpu(8), Cpu(8)}};
+  EXPECT_EQ(heir(roomy), 1);
+  const Placement linked = *PatchPlan(spec, roomy, {.held = held}, before.shape, lost);
+  for (const int gpu : {0, 1}) {
+    Rig rig = roomy;
+    rig.devices[gpu].memory_bytes = linked.footprints[gpu].total();
+    EXPECT_EQ(heir(rig), 1);
+    --rig.devices[gpu].memory_bytes;
+    EXPECT_EQ(heir(rig), 2);
+  }
+
+  // With no link to a GPU, the stage keeps nothing back for NCCL.
+  EXPECT_OK(PatchPlan(spec, {{Gpu(0.75)}}, {.held = {held[0]}}, before.shape, lost));
+}
+
+TEST(Patch, GivesNoGpuTheExpertsOfTwoStages) {
+  const ModelSpec spec = SpecOf(kTiny);
+  const Placement before = Plan(spec, {{Gpu(8), Gpu(8)}}, {.split = Split{2, 1}});
+  PlanRequest request{.held = before.slices};
+  LostSlice lost{};
+  for (Slice& stage : request.held) {
+    lost.slice.experts.insert(stage.experts.extract(stage.first_layer));
+  }
+  request.held.resize(4);
+  ASSERT_OK_AND_ASSIGN(const Placement plan, PatchPlan(spec, {{Gpu(8), Gpu(8), Gpu(8), Cpu(8)}},
+                                                       request, before.shape, {lost}));
+  EXPECT_EQ(plan.slices[3].experts, lost.slice.experts);
 }
 
 class Dice {

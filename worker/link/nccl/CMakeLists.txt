@@ -17,10 +17,11 @@ add_library(shoal_no_nccl STATIC absent.cc)
 target_link_libraries(shoal_no_nccl PUBLIC shoal_common)
 
 if(SHOAL_HAS_NCCL)
-  add_library(shoal_nccl STATIC communicator.cc library.cc nccl_links.cc payload_buffers.cc)
+  add_library(shoal_nccl STATIC
+    call_thread.cc communicator.cc library.cc nccl_links.cc payload_buffers.cc)
   target_include_directories(shoal_nccl SYSTEM PRIVATE ${SHOAL_NCCL_INCLUDE_DIR})
   target_link_libraries(shoal_nccl PRIVATE shoal_cuda_runtime ${CMAKE_DL_LIBS})
-  target_link_libraries(shoal_nccl PUBLIC shoal_common)
+  target_link_libraries(shoal_nccl PUBLIC shoal_model)
 else()
   add_library(shoal_nccl ALIAS shoal_no_nccl)
 endif()

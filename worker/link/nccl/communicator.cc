@@ -1,7 +1,10 @@
 #include "worker/link/nccl/communicator.h"
 
-#include <thread>
+#include <cstdio>
+#include <cstdlib>
 #include <utility>
+
+#include "absl/time/clock.h"
 
 namespace shoal {
 namespace {
@@ -12,21 +15,30 @@ constexpr int kMostCtas = 4;
 }  // namespace
 
 Communicator::Communicator(const NcclApi& api, int card, int rank,
-                           std::shared_ptr<Siblings> siblings)
-    : api_(api), card_(card), rank_(rank), siblings_(std::move(siblings)) {
+                           std::shared_ptr<Siblings> siblings, absl::Duration abort_timeout)
+    : api_(api),
+      card_(card),
+      rank_(rank),
+      siblings_(std::move(siblings)),
+      abort_timeout_(abort_timeout) {
   siblings_->push_back(this);
 }
 
 Communicator::~Communicator() {
-  std::vector<std::jthread> aborts;
   for (Communicator* sibling : *siblings_) {
     if (sibling->handle_ == nullptr) continue;
-    aborts.emplace_back([this, handle = std::exchange(sibling->handle_, nullptr)] {
+    sibling->thread_.Start([this, handle = std::exchange(sibling->handle_, nullptr)] {
       cudaSetDevice(card_);
       api_.abort(handle);
     });
   }
-  aborts.clear();
+  const absl::Time deadline = absl::Now() + abort_timeout_;
+  for (Communicator* sibling : *siblings_) {
+    if (sibling->thread_.Await(deadline)) continue;
+    // Were it to stay, its heartbeats would keep it in every later plan.
+    std::fputs("shoal: NCCL cannot end a link, so this worker exits; start it again\n", stderr);
+    std::_Exit(EXIT_FAILURE);
+  }
   std::erase(*siblings_, this);
   if (stream_ == nullptr) return;
   cudaStreamSynchronize(stream_);
@@ -43,8 +55,20 @@ absl::Status Communicator::Join(const ncclUniqueId& id) {
   config.blocking = 0;
   config.minCTAs = 1;
   config.maxCTAs = kMostCtas;
+  return Call([&] {
+    // NCCL has its own copy of the CUDA runtime, which finds the card by the thread's context.
+    if (cudaSetDevice(card_) != cudaSuccess) return ncclUnhandledCudaError;
+    return api_.init_rank(&handle_, 2, id, rank_, &config);
+  });
+}
+
+absl::Status Communicator::Call(absl::FunctionRef<ncclResult_t()> call) {
   in_call_ = true;
-  return api_.Check(api_.init_rank(&handle_, 2, id, rank_, &config));
+  if (api_.version >= NCCL_VERSION(2, 27, 0)) return api_.Check(call());
+  ncclResult_t result = ncclSuccess;
+  thread_.Start([&] { result = call(); });
+  thread_.Await();  // No call on a non-blocking communicator waits for the peer.
+  return api_.Check(result);
 }
 
 absl::StatusOr<bool> Communicator::Ready() const {
@@ -65,12 +89,12 @@ absl::Status Communicator::Post() {
     if (called_ == transfers_.size()) return absl::OkStatus();
 
     const Transfer& next = transfers_[called_++];
-    const auto [data, size] = next.bytes;
     SHOAL_RETURN_IF_ERROR(next.after->HoldUp(stream_));
-    in_call_ = true;
-    SHOAL_RETURN_IF_ERROR(
-        api_.Check(next.sends ? api_.send(data, size, ncclUint8, 1 - rank_, handle_, stream_)
-                              : api_.receive(data, size, ncclUint8, 1 - rank_, handle_, stream_)));
+    SHOAL_RETURN_IF_ERROR(Call([&] {
+      const auto [data, size] = next.bytes;
+      return next.sends ? api_.send(data, size, ncclUint8, 1 - rank_, handle_, stream_)
+                        : api_.receive(data, size, ncclUint8, 1 - rank_, handle_, stream_);
+    }));
   }
 }
 

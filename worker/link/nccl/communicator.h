@@ -6,8 +6,10 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "kernels/device_memory.h"
 #include "worker/link/nccl/api.h"
+#include "worker/link/nccl/call_thread.h"
 #include "worker/link/nccl/event.h"
 
 namespace shoal {
@@ -27,10 +29,12 @@ class Communicator {
     Event* done;         // The communicator's own until the transfer has finished.
   };
 
-  Communicator(const NcclApi& api, int card, int rank, std::shared_ptr<Siblings> siblings);
+  Communicator(const NcclApi& api, int card, int rank, std::shared_ptr<Siblings> siblings,
+               absl::Duration abort_timeout = absl::Minutes(1));
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
-  // No transfer touches its bytes after this.
+  // No transfer touches its bytes after this. Nothing but a new process can recover from an abort
+  // that hangs, so this one exits then.
   ~Communicator();
 
   absl::Status Join(const ncclUniqueId& id);
@@ -44,6 +48,7 @@ class Communicator {
 
  private:
   absl::Status Post();
+  absl::Status Call(absl::FunctionRef<ncclResult_t()> call);
   // False while NCCL is still at work on the last call.
   absl::StatusOr<bool> Ready() const;
 
@@ -51,6 +56,10 @@ class Communicator {
   const int card_;
   const int rank_;
   const std::shared_ptr<Siblings> siblings_;
+  const absl::Duration abort_timeout_;
+  // Makes the abort, and before NCCL 2.27 every call. Those keep a call in progress in its caller's
+  // thread-local storage, where a call for another communicator would overwrite it.
+  CallThread thread_;
   cudaStream_t stream_ = nullptr;
   ncclComm_t handle_ = nullptr;
   std::deque<Transfer> transfers_;

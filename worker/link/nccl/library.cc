@@ -30,6 +30,8 @@ absl::StatusOr<NcclApi> LoadTheUsersNccl() {
   setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0);
   // It would override a communicator's own setting, and a blocking one cannot be aborted safely.
   setenv("NCCL_COMM_BLOCKING", "0", /*replace=*/1);
+  // With it, every link would have the same id.
+  unsetenv("NCCL_COMM_ID");
   const absl::string_view chosen = Variable("SHOAL_NCCL_LIBRARY");
   SHOAL_ASSIGN_OR_RETURN(NcclApi api,
                          NcclApi::Load(std::string(chosen.empty() ? "libnccl.so.2" : chosen)));

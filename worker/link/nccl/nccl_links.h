@@ -7,6 +7,7 @@
 
 #include "absl/time/time.h"
 #include "kernels/device.h"
+#include "model/link_footprint.h"
 #include "worker/link/link.h"
 
 namespace shoal {
@@ -17,8 +18,7 @@ namespace shoal {
 // The links of all workers must form no cycle. docs/links.md says why they then cannot deadlock.
 class NcclLinks {
  public:
-  // An end keeps this many buffers for each direction.
-  static constexpr int kBuffers = 2;
+  static constexpr int kBuffers = kLinkBuffers;
 
   struct End {
     bool dialled = false;

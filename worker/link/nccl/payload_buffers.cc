@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/size.h"
 #include "kernels/cuda/cuda_device.h"
 
 namespace shoal {
@@ -11,7 +10,7 @@ namespace shoal {
 absl::Status PayloadBuffer::Allocate(Device& device, size_t capacity) {
   device_ = &device;
   stream_ = cuda::ComputeStreamOf(device);
-  capacity_ = RoundUp(std::max(capacity, kPatternBytes), sizeof(uint64_t));
+  capacity_ = LinkBufferBytes(std::max(capacity, kPatternBytes)) - sizeof(uint64_t);
   SHOAL_ASSIGN_OR_RETURN(memory_, device.Allocate(capacity_ + sizeof(uint64_t)));
   SHOAL_ASSIGN_OR_RETURN(staging_, device.AllocateStaging(kPatternBytes + sizeof(uint64_t)));
   // The allocation itself may be ordered on the device's stream.
