@@ -1,4 +1,27 @@
 find_package(benchmark CONFIG REQUIRED)
 
+add_library(shoal_workloads STATIC workloads.cc)
+target_link_libraries(shoal_workloads PUBLIC shoal_kernels)
+
 add_executable(kernels_bench kernels_bench.cc)
-target_link_libraries(kernels_bench PRIVATE shoal_kernels benchmark::benchmark)
+target_link_libraries(kernels_bench PRIVATE shoal_workloads benchmark::benchmark)
+
+if(NOT SHOAL_HAS_CUDA)
+  return()
+endif()
+
+# It times by the card's clock, so its own speed does not matter.
+add_library(shoal_gpu_bench OBJECT cublas.cc gpu_bench.cc gpu_cases.cc)
+target_compile_options(shoal_gpu_bench PRIVATE -O1)
+target_link_libraries(shoal_gpu_bench PUBLIC
+  shoal_cuda_device shoal_workloads nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+add_executable(gpu_bench)
+target_link_libraries(gpu_bench PRIVATE shoal_gpu_bench)
+shoal_use_gpu(gpu_bench real)
+
+if(TARGET shoal_emulator)
+  add_executable(gpu_bench_emulated)
+  target_link_libraries(gpu_bench_emulated PRIVATE shoal_gpu_bench)
+  shoal_use_gpu(gpu_bench_emulated emulated)
+endif()
