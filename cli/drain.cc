@@ -10,6 +10,9 @@
 namespace shoal {
 namespace {
 
+// For a cluster that is neither serving nor loading.
+constexpr absl::Duration kPatience = absl::Seconds(10);
+
 class DrainCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
@@ -31,11 +34,19 @@ class DrainCommand final : public Command {
 
  private:
   absl::Status AwaitHandOver(const Client& client) const {
+    absl::Time deadline = absl::Now() + kPatience;
     for (ProgressBar bar;; absl::SleepFor(absl::Milliseconds(50))) {
       SHOAL_ASSIGN_OR_RETURN(const v1::ClusterStatus status, client.GetClusterStatus());
       if (status.detail().starts_with("loading")) {
         ShowLoading(status, bar);
+        deadline = absl::Now() + kPatience;
+
         continue;
+      }
+      if (!status.ready()) {
+        if (absl::Now() < deadline) continue;
+        return absl::UnavailableError("it is marked as drained, but the cluster is not ready: " +
+                                      status.detail());
       }
       bool holds_work = false;
       bool handing_over = false;

@@ -15,10 +15,13 @@ namespace shoal {
 class CheckRounds {
  public:
   static constexpr absl::Duration kPeriod = absl::Seconds(2);
+  // A worker answers between two layers.
+  static constexpr absl::Duration kDeadline = absl::Minutes(8);
 
-  // Begins a round if one is due. With a `suspicion`, it is due at once and checks every weight.
-  void Advance(std::span<Member* const> workers, uint64_t suspicion, absl::Time now) {
-    if (!awaited_.empty() || (suspicion == 0 && !hurried_ && now - begun_ < kPeriod)) return;
+  // Begins a round if one is due, and says so. With a `suspicion`, it is due at once and checks
+  // every weight.
+  bool Advance(std::span<Member* const> workers, uint64_t suspicion, absl::Time now) {
+    if (!awaited_.empty() || (suspicion == 0 && !hurried_ && now - begun_ < kPeriod)) return false;
     hurried_ = false;
     begun_ = now;
     suspicion_ = suspicion;
@@ -29,6 +32,7 @@ class CheckRounds {
       awaited_.insert(worker->join.incarnation());
       worker->line->Send(message);
     }
+    return true;
   }
 
   // If this ends the round, returns the suspicion that it began with.
@@ -38,6 +42,12 @@ class CheckRounds {
     }
     vouched_until_ = begun_;
     return suspicion_;
+  }
+
+  // The incarnation of a worker whose heart beats but whose work has stopped.
+  std::optional<uint64_t> Overdue(absl::Time now) const {
+    if (awaited_.empty() || now - begun_ < kDeadline) return std::nullopt;
+    return *awaited_.begin();
   }
 
   void Hurry() { hurried_ = true; }

@@ -20,6 +20,17 @@ constexpr absl::Duration kRetestLimit = absl::Seconds(25);
 
 bool AllRequests(const Request& /*request*/) { return true; }
 
+bool HasOnlyKnownTokens(const cluster::StepResult& result, int vocab) {
+  const auto known = [&](int32_t token) { return token >= 0 && token < vocab; };
+  for (const cluster::SequenceResult& sequence : result.sequences()) {
+    for (const cluster::RowResult& row : sequence.rows()) {
+      const auto& others = row.alternative_tokens();
+      if (!known(row.token()) || !std::all_of(others.begin(), others.end(), known)) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 // The fleet calls back only from calls that are made under the lock.
@@ -61,7 +72,14 @@ struct Coordinator::State final : Fleet::Listener {
 
   void OnDistrust() override {
     mutex.AssertHeld();
+    ++doubts;
     scheduler.Distrust();
+  }
+
+  void OnUnchecked() override {
+    mutex.AssertHeld();
+    ++doubts;
+    scheduler.WithdrawUnvouched();
   }
 
   void OnUsage(Member& member, const cluster::UsageReport& usage)
@@ -73,7 +91,12 @@ struct Coordinator::State final : Fleet::Listener {
     if (usage.epoch() == fleet.epoch()) TimeLedger::Add(member, usage);
   }
 
-  void OnResult(const cluster::StepResult& result) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+  void OnResult(Member& sender, const cluster::StepResult& result)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    if (!HasOnlyKnownTokens(result, model.spec.vocab)) {
+      return fleet.Quarantine(sender, "sampler: it chose a token outside the vocabulary");
+    }
+
     if (const absl::Status status = scheduler.Complete(result); !status.ok()) {
       return fleet.Recover(std::string(status.message()));
     }
@@ -90,12 +113,21 @@ struct Coordinator::State final : Fleet::Listener {
         fleet.deployment()->WorkersOfStage(end_layer, fleet.Planned());
     const std::string cause = "NaN guard: it gave a NaN that the same inputs did not give again";
     if (workers.size() == 1) return fleet.Quarantine(*workers[0], cause);
-    if (!workers.empty())
-      log.Warning("worker ", workers[0]->join.name(), " or a shard of it: ", cause);
+    if (workers.empty()) return;
+    const std::string blame = absl::StrCat(workers[0]->join.name(), " or a shard of it: ", cause);
+    log.Warning("worker ", blame);
+    fleet.Recover(blame);
+    OnDistrust();
   }
 
   void AdvanceRounds(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
-    if (fleet.serving()) rounds.Advance(fleet.Planned(), scheduler.newest_suspicion(), now);
+    if (!fleet.serving()) return;
+    if (const std::optional<uint64_t> stuck = rounds.Overdue(now)) {
+      fleet.SendAway(*fleet.roster().Find(*stuck),
+                     "it has done no work for " + absl::FormatDuration(CheckRounds::kDeadline));
+    } else if (rounds.Advance(fleet.Planned(), scheduler.newest_suspicion(), now)) {
+      scheduler.BeginRound();
+    }
   }
 
   void SendSteps() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
@@ -117,6 +149,7 @@ struct Coordinator::State final : Fleet::Listener {
   absl::Mutex mutex;
   Scheduler scheduler ABSL_GUARDED_BY(mutex);
   CheckRounds rounds ABSL_GUARDED_BY(mutex);
+  uint64_t doubts ABSL_GUARDED_BY(mutex) = 0;
   TimeLedger ledger ABSL_GUARDED_BY(mutex);
   Fleet fleet ABSL_GUARDED_BY(mutex);
   WorkerLine* first_stage ABSL_GUARDED_BY(mutex) = nullptr;  // While serving.
@@ -150,9 +183,10 @@ void Coordinator::Hear(WorkerLine& line, const cluster::WorkerMessage& message) 
         state.fleet.deployment()->PartOf(*member) == nullptr) {
       return;
     }
-    state.OnResult(message.result());
+    state.OnResult(*member, message.result());
   } else if (message.passed_round() != 0) {
     if (const auto suspicion = state.rounds.Pass(*member, message.passed_round())) {
+      state.scheduler.PassRound();
       state.scheduler.Retry(*suspicion);
     }
   } else {
@@ -227,7 +261,7 @@ void Coordinator::Tick(absl::Time now) {
   State& state = *state_;
   {
     absl::MutexLock lock(&state.mutex);
-    state.fleet.Tick(now, state.scheduler.steps_in_flight() > 0);
+    state.fleet.Tick(now, /*busy=*/state.scheduler.steps_in_flight() > 0);
     if (state.fleet.TimeWithoutPlan(now) > kWaitForWorkers) {
       state.scheduler.EndIf(
           [&](const Request& request) { return now - request.arrival > kWaitForWorkers; },
@@ -250,7 +284,7 @@ void Coordinator::Stop() {
 
 Coordinator::Trust Coordinator::trust() const {
   absl::MutexLock lock(&state_->mutex);
-  return {state_->rounds.vouched_until(), state_->fleet.quarantines()};
+  return {state_->rounds.vouched_until(), state_->doubts};
 }
 
 void Coordinator::CheckSoon() {

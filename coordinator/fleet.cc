@@ -22,12 +22,22 @@ constexpr absl::Duration kRejoinLimit = absl::Seconds(5);
 // A broken link usually means a dead worker. The pause lets that news arrive first.
 constexpr absl::Duration kRecoveryPause = absl::Milliseconds(250);
 constexpr int kFaultsBeforeFailing = 3;
+constexpr int kVerdictsBeforeFailing = 8;
+// More than a heartbeat's period.
+constexpr absl::Duration kMissedHeartbeat = absl::Seconds(3);
 constexpr absl::Duration kSetAsideTime = absl::Minutes(5);
 
 void Refuse(WorkerLine& line, absl::string_view cause) {
   cluster::CoordinatorMessage message;
   message.set_refusal(std::string(cause));
   line.Send(std::move(message));
+}
+
+// So that it remembers if the coordinator restarts.
+void TellOfQuarantine(const Member& member) {
+  cluster::CoordinatorMessage message;
+  message.set_quarantine(*member.quarantine);
+  member.line->Send(std::move(message));
 }
 
 absl::Status NoSuchWorker(const std::string& name) {
@@ -52,7 +62,10 @@ void Fleet::Enter(Phase phase, std::string detail) {
   const Phase before = std::exchange(phase_, phase);
   detail_ = std::move(detail);
   if (phase == before) return;
-  last_progress_ = absl::Now();
+  const absl::Time now = absl::Now();
+  if (before == Phase::kWaiting) time_without_plan_ += now - last_progress_;
+  if (before == Phase::kServing) time_without_plan_ = absl::ZeroDuration();
+  last_progress_ = now;
   if (before == Phase::kServing) listener_.OnPause();
 }
 
@@ -69,7 +82,13 @@ void Fleet::Stop() {
 
 void Fleet::Join(const cluster::Join& join, WorkerLine& line) {
   if (stopped()) return line.HangUp();
-  if (const Member* before = roster_.Find(join.previous_incarnation())) {
+  const Member* before = roster_.Find(join.previous_incarnation());
+  // A host that is reset closes no connection.
+  if (const Member* namesake = roster_.Find(join.name());
+      namesake != nullptr && absl::Now() - namesake->last_heard > kMissedHeartbeat) {
+    before = namesake;
+  }
+  if (before != nullptr) {
     before->line->HangUp();
     Lose(*before, "it connected again");
   }
@@ -81,6 +100,16 @@ void Fleet::Join(const cluster::Join& join, WorkerLine& line) {
   log_.Info("worker ", join.name(), " joined from ", join.address(),
             member.quarantine ? ", and stays quarantined" : "");
   line.Send({});
+  if (member.quarantine) {
+    TellOfQuarantine(member);
+  } else if (deployment_) {
+    // A spare must prove itself now, not when it is needed.
+    cluster::CoordinatorMessage trial;
+    *trial.mutable_plan() = PlanMessage(model_, *deployment_, epoch_, {});
+    trial.mutable_plan()->set_preload(true);
+    line.Send(std::move(trial));
+  }
+
   ReviewMembers();
 }
 
@@ -129,6 +158,8 @@ void Fleet::Hear(Member& member, const cluster::WorkerMessage& message) {
     ReviewMembers();
   } else if (message.has_progress()) {
     OnProgress(member, message.progress());
+  } else if (handover_ && message.link_fault().epoch() == handover_->epoch) {
+    Apply(std::move(handover_->next));
   } else if (message.has_link_fault() && message.link_fault().epoch() == epoch_) {
     // Both ends report, and it may be the second that knows why.
     link_faults_.Report(member, message.link_fault());
@@ -152,13 +183,16 @@ void Fleet::Quarantine(Member& member, const std::string& cause) {
   const bool known = member.quarantine && !member.retesting;
   roster_.Quarantine(member, ToValidUtf8(cause));
   if (known) return;
+  TellOfQuarantine(member);
+
   ++quarantines_;
   log_.Warning("quarantined worker ", member.join.name(), " (device ", member.join.device_uuid(),
                "): ", cause);
   if (InPlan(member) && HasPlan()) ++failovers_;
   if (InPlan(member)) Enter(Phase::kWaiting, "");
   if (handover_ && handover_->next.PartOf(member) != nullptr) handover_.reset();
-  if (std::exchange(member.has_served, false)) {
+  member.has_served = false;
+  if (served_devices_.contains(member.join.device_uuid())) {
     // Steps that are in flight must not be heard, even if the plan no longer has this worker.
     if (HasPlan()) Enter(Phase::kWaiting, "");
     listener_.OnDistrust();
@@ -191,6 +225,8 @@ absl::Status Fleet::Drain(const std::string& name, bool undo) {
   const absl::Status replaced = ReplaceWithdrawn();
   if (replaced.ok()) return replaced;
   member->drained = false;
+  ReviewMembers();  // Another's hand-over may have been given up for this one.
+
   return absl::FailedPreconditionError(
       absl::StrCat("the other workers cannot take over from ", name, ": ", replaced.message()));
 }
@@ -233,7 +269,7 @@ void Fleet::PlanFirst() {
   survey_.Advance(roster_.members(), absl::Now());
   const Deployer deployer = MakeDeployer(Standing::kGood);
   if (deployer.members.size() < joined) {
-    return Enter(Phase::kWaiting, "the workers are measuring their speed");
+    return Enter(Phase::kWaiting, "measuring the speed of " + roster_.StillMeasuring());
   }
   if (const std::string former = roster_.FormerMateStillAway();
       awaits_former_workers_ && !former.empty()) {
@@ -272,7 +308,7 @@ absl::Status Fleet::ReplaceWithdrawn() {
     Apply(std::move(next));
     return absl::OkStatus();
   }
-    handover_ = {std::move(next), NextEpoch(), absl::Now()};
+  handover_ = {std::move(next), NextEpoch(), absl::Now()};
   cluster::CoordinatorMessage message;
   *message.mutable_plan() =
       PlanMessage(model_, handover_->next, handover_->epoch, roster_.members());
@@ -352,22 +388,33 @@ void Fleet::Recover(const std::string& cause) {
   log_.Info("plan ", epoch_, " failed: ", cause);
   ++failovers_;
   Enter(Phase::kRecovering, cause);
-  if (++faults_in_a_row_ < kFaultsBeforeFailing) return;
-  // If the cluster has served without some of these workers, they are the likely cause.
-  for (const Member& member : roster_.members()) {
-    if (fingerprint_.empty() || !InPlan(member) || member.has_served) continue;
-    faults_in_a_row_ = 0;
-    return SendAway(member, cause);
-  }
-  if (!StartingLocally()) log_.Warning(cause);
-  failure_ = absl::UnavailableError(cause);
-  listener_.OnGiveUp(failure_);
 }
 
-void Fleet::JudgeLinks(absl::Time now) {
-  while (const std::optional<LinkFaults::Verdict> verdict = link_faults_.Judge(roster_, now)) {
-    if (verdict->for_good) {
+// No worker has turned out to be dead, so the fault is a link's or a step's.
+void Fleet::EndRecovery(absl::Time now) {
+  const std::string cause = detail_;
+  const bool explained = JudgeLinks(now) && ++verdicts_in_a_row_ <= kVerdictsBeforeFailing;
+  faults_in_a_row_ = explained ? 0 : faults_in_a_row_ + 1;
+  if (phase_ != Phase::kRecovering) return;
+  if (faults_in_a_row_ >= kFaultsBeforeFailing) {
+    // If the cluster has served without some of these workers, they are the likely cause.
+    for (const Member* member : Planned()) {
+      if (fingerprint_.empty() || member->has_served) continue;
       faults_in_a_row_ = 0;
+      return SendAway(*member, cause);
+    }
+    if (!StartingLocally()) log_.Warning(cause);
+    failure_ = absl::UnavailableError(cause);
+    listener_.OnGiveUp(failure_);
+  }
+  Repair();
+}
+
+bool Fleet::JudgeLinks(absl::Time now) {
+  bool blamed = false;
+  while (const std::optional<LinkFaults::Verdict> verdict = link_faults_.Judge(roster_, now)) {
+    blamed |= !verdict->culprit->set_aside;
+    if (verdict->for_good) {
       OnWorkerFault(*verdict->culprit, verdict->cause + "; check its --advertise");
       continue;
     }
@@ -377,15 +424,27 @@ void Fleet::JudgeLinks(absl::Time now) {
     for (Member& member : roster_.members()) {
       if (member.set_aside && member.set_aside->other_end == name) member.set_aside.reset();
     }
-    if (!verdict->culprit->set_aside) faults_in_a_row_ = std::min(faults_in_a_row_, 1);
     verdict->culprit->set_aside = {now + kSetAsideTime, verdict->other->join.name(),
                                    ToValidUtf8(verdict->cause)};
   }
+  return blamed;
+}
+
+// The others that are not ready are only waiting for it.
+void Fleet::EndStalledLoad() {
+  const std::string cause = "loading made no progress for " + absl::FormatDuration(kStallLimit);
+  for (Member* member : Planned()) {
+    if (member->progress.ready() ||
+        member->progress.loaded_bytes() >= deployment_->PartOf(*member)->footprint.weights)
+      continue;
+    return OnWorkerFault(*member, cause);
+  }
+  Recover(absl::StrCat(cause, " on ", StillLoading(*deployment_, /*all=*/true)));
 }
 
 void Fleet::OnProgress(Member& member, const cluster::PlanProgress& progress) {
   if (handover_ && progress.epoch() == handover_->epoch) {
-        member.progress = progress;
+    member.progress = progress;
     handover_->last_progress = absl::Now();
     if (StillLoading(handover_->next, /*all=*/false).empty()) Apply(std::move(handover_->next));
   } else if (HasPlan() && InPlan(member) && progress.epoch() == epoch_) {
@@ -401,21 +460,32 @@ void Fleet::BeginServing() {
   const std::string fingerprint = FingerprintOf(model_, *deployment_, roster_.members(), weights);
   const bool fingerprint_unchanged = fingerprint == fingerprint_;
   if (!fingerprint_.empty() && !fingerprint_unchanged) {
-        log_.Warning("the weights or the devices changed: ", fingerprint_, " is now ", fingerprint);
+    log_.Warning("the weights or the devices changed: ", fingerprint_, " is now ", fingerprint);
     // Other devices only round differently, so there a reply can go on.
-    if (weights != weights_digest_) listener_.OnGiveUp(absl::UnavailableError("the model's weights changed"));
+    if (weights != weights_digest_)
+      listener_.OnGiveUp(absl::UnavailableError("the model's weights changed"));
   }
   weights_digest_ = weights;
   fingerprint_ = fingerprint;
   failure_ = absl::OkStatus();
   // Only the workers know whether their KV survived: one that reopens its model starts afresh.
   bool kv_kept = fingerprint_unchanged;
-  for (Member* member : Planned()) {
-    member->has_served = true;
-    if (!deployment_->PartOf(*member)->slice.has_stage()) continue;
-    const uint64_t generation = member->progress.kv_generation();
-    kv_kept &= std::exchange(member->kv_generation, generation) == generation;
+  std::set<uint64_t> serving;
+  for (Member& member : roster_.members()) {
+    const Deployment::Part* part = deployment_->PartOf(member);
+    // One that is left out may never apply this plan, and so keep KV that the others go beyond.
+    const bool has_kv = part != nullptr && part->slice.has_stage();
+    const auto generation = has_kv ? std::optional(member.progress.kv_generation()) : std::nullopt;
+    kv_kept &= std::exchange(member.kv_generation, generation) == generation || !has_kv;
+    if (part == nullptr) continue;
+    member.has_served = true;
+    serving.insert(member.join.incarnation());
+    served_devices_.insert(member.join.device_uuid());
   }
+  if (!std::includes(serving.begin(), serving.end(), last_served_.begin(), last_served_.end())) {
+    listener_.OnUnchecked();
+  }
+  last_served_ = std::move(serving);
   log_.Info("serving ", model_.spec.name, " as ", fingerprint_);
   Enter(Phase::kServing, "");
   listener_.OnServing(*deployment_, kv_kept);
@@ -436,7 +506,7 @@ std::string Fleet::StillLoading(const Deployment& deployment, bool all) const {
 void Fleet::NoteProgress(bool token) {
   last_progress_ = absl::Now();
   // Recomputing KV is not enough: a fault that always strikes at the same step must not loop.
-  if (token) faults_in_a_row_ = 0;
+  if (token) faults_in_a_row_ = verdicts_in_a_row_ = 0;
 }
 
 void Fleet::LoseSilentWorkers(absl::Time now) {
@@ -451,25 +521,25 @@ void Fleet::LoseSilentWorkers(absl::Time now) {
   }
 }
 
-void Fleet::Tick(absl::Time now, bool steps_in_flight) {
+void Fleet::Tick(absl::Time now, bool busy) {
   LoseSilentWorkers(now);
   for (Member& member : roster_.members()) {
     if (member.set_aside && now > member.set_aside->until) member.set_aside.reset();
   }
   if (!deployment_ && !stopped()) EnforceStartDeadlines(now);
 
-    // The plan's own deadline then deals with the worker that is stuck.
+  // The plan's own deadline then deals with the worker that is stuck.
   if (handover_ && now - handover_->last_progress > kStallLimit) Apply(std::move(handover_->next));
 
   const absl::Duration stalled = now - last_progress_;
   if (phase_ == Phase::kRecovering) {
-    if (stalled <= kRecoveryPause * (1 << std::clamp(faults_in_a_row_ - 1, 0, 5))) return;
-    JudgeLinks(now);
-    if (phase_ == Phase::kRecovering) Repair();
+    if (stalled > kRecoveryPause * (1 << std::min(faults_in_a_row_, 5))) EndRecovery(now);
   } else if (phase_ == Phase::kLoading && stalled > kStallLimit) {
-    Recover("loading made no progress on " + StillLoading(*deployment_, /*all=*/true));
-  } else if (serving() && steps_in_flight && stalled > kStallLimit) {
+    EndStalledLoad();
+  } else if (serving() && busy && stalled > kStallLimit) {
     Recover("no step has finished for " + absl::FormatDuration(kStallLimit));
+  } else if (serving() && !busy) {
+    faults_in_a_row_ = verdicts_in_a_row_ = 0;
   }
 }
 
@@ -479,6 +549,11 @@ void Fleet::EnforceStartDeadlines(absl::Time now) {
     if (failure_.ok()) ReviewMembers();
   }
   if (deployment_ || now - started_ < kLocalJoinLimit) return;
+  if (failure_.ok() && now - started_ > kStallLimit) {
+    Fail(absl::DeadlineExceededError(
+        absl::StrCat("after ", absl::FormatDuration(kStallLimit), ", still ", detail_)));
+  }
+
   for (const std::string& name : model_.options.local_workers) {
     if (roster_.Find(name) != nullptr) continue;
     failure_ = absl::DeadlineExceededError(absl::StrCat("worker ", name, " has not joined after ",
@@ -487,7 +562,8 @@ void Fleet::EnforceStartDeadlines(absl::Time now) {
 }
 
 absl::Duration Fleet::TimeWithoutPlan(absl::Time now) const {
-  return phase_ == Phase::kWaiting ? now - last_progress_ : absl::ZeroDuration();
+  return phase_ == Phase::kWaiting ? time_without_plan_ + (now - last_progress_)
+                                   : absl::ZeroDuration();
 }
 
 std::string Fleet::detail() const {
@@ -512,7 +588,8 @@ void Fleet::WriteTo(v1::ClusterStatus& status, const ExpertCounts& counts,
   status.set_quarantines(quarantines_);
   link_faults_.WriteTo(status);
   const bool in_force = HasPlan() || phase_ == Phase::kRecovering;
-  StatusReport{roster_, survey_, in_force ? deployment() : nullptr, counts, busy_seconds}.WriteTo(status);
+  StatusReport{roster_, survey_, in_force ? deployment() : nullptr, counts, busy_seconds}.WriteTo(
+      status);
   if (!handover_) return;
   for (v1::WorkerStatus& worker : *status.mutable_workers()) {
     for (const auto& [incarnation, part] : handover_->next.parts) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,8 @@ class Fleet {
     virtual void OnGiveUp(const absl::Status& cause) = 0;
     // A worker that has served may have been wrong for some time.
     virtual void OnDistrust() = 0;
+    // A worker has stopped serving, and no canary will vouch for its last work.
+    virtual void OnUnchecked() = 0;
   };
 
   // All four must outlive this.
@@ -39,13 +42,15 @@ class Fleet {
   // Takes what concerns membership and plans, and ignores the rest.
   void Hear(Member& member, const cluster::WorkerMessage& message);
   // Enforces the deadlines.
-  void Tick(absl::Time now, bool steps_in_flight);
+  void Tick(absl::Time now, bool busy);
   void Stop();
 
   // The pipeline has moved, and perhaps as far as a new token.
   void NoteProgress(bool token);
   // Ends the plan. The next comes after a pause.
   void Recover(const std::string& cause);
+  // The worker is told the cause, and exits.
+  void SendAway(const Member& member, const std::string& cause);
   void Quarantine(Member& member, const std::string& cause);
 
   absl::StatusOr<Moves> Rebalance();
@@ -55,14 +60,14 @@ class Fleet {
 
   bool serving() const { return phase_ == Phase::kServing; }
   bool stopped() const { return phase_ == Phase::kStopped; }
-  // How long there has been no plan to load or to serve.
+  // While there is no plan to load: how long there has been none, in all, since it last served.
   absl::Duration TimeWithoutPlan(absl::Time now) const;
   // Why it is not serving.
   std::string detail() const;
   // Why it cannot serve on the workers that it has. OK while it can or may yet.
   const absl::Status& failure() const { return failure_; }
   uint64_t epoch() const { return epoch_; }
-  uint64_t quarantines() const { return quarantines_; }
+
   const std::string& fingerprint() const { return fingerprint_; }  // Empty until it first serves.
   const Deployment* deployment() const { return deployment_ ? &*deployment_ : nullptr; }
   Roster& roster() { return roster_; }
@@ -77,15 +82,13 @@ class Fleet {
   // A plan whose newcomers load while the present one still serves.
   struct Handover {
     Deployment next;
-        uint64_t epoch;
+    uint64_t epoch;
     absl::Time last_progress;
-
   };
 
   void Enter(Phase phase, std::string detail);
   void Fail(const absl::Status& cause);
   void Lose(const Member& member, const std::string& cause);
-  void SendAway(const Member& member, const std::string& cause);
 
   // Measures newcomers, and plans if the cluster lacks a plan or should have another.
   void ReviewMembers();
@@ -103,7 +106,10 @@ class Fleet {
   void OnWorkerFault(Member& member, const std::string& cause);
   void OnProgress(Member& member, const cluster::PlanProgress& progress);
   void BeginServing();
-  void JudgeLinks(absl::Time now);
+  // True if a worker was blamed.
+  bool JudgeLinks(absl::Time now);
+  void EndRecovery(absl::Time now);
+  void EndStalledLoad();
   void LoseSilentWorkers(absl::Time now);
   void EnforceStartDeadlines(absl::Time now);
 
@@ -135,10 +141,15 @@ class Fleet {
   std::optional<Deployment> deployment_;  // The latest.
   std::optional<Handover> handover_;
   std::string fingerprint_;
-    uint64_t weights_digest_ = 0;
+  uint64_t weights_digest_ = 0;
   absl::Time last_progress_;  // A new phase, a load's progress or a result.
   bool awaits_former_workers_ = true;
+  absl::Duration time_without_plan_;
+  // Since the last token.
   int faults_in_a_row_ = 0;
+  int verdicts_in_a_row_ = 0;
+  std::set<std::string> served_devices_;
+  std::set<uint64_t> last_served_;  // Incarnations.
   uint64_t failovers_ = 0;
   uint64_t quarantines_ = 0;
 };

@@ -34,9 +34,13 @@ LinkFaults::Link& LinkFaults::Between(const std::string& from, const std::string
   return link;
 }
 
-int LinkFaults::FailedLinksOf(const Member& member) const {
+// A link to a worker that has since been sent away says nothing against this end.
+int LinkFaults::FailedLinksOf(const Member& member, Roster& roster, absl::Time now) const {
   return std::count_if(links_.begin(), links_.end(), [&](const Link& link) {
-    return link.counts.from() == member.join.name() || link.counts.to() == member.join.name();
+    const Member* from = roster.Find(link.counts.from());
+    const Member* to = roster.Find(link.counts.to());
+    return now - link.last_fault < kSoonAfter && from != nullptr && to != nullptr &&
+           (from == &member || to == &member);
   });
 }
 
@@ -58,7 +62,7 @@ std::optional<LinkFaults::Verdict> LinkFaults::Judge(Roster& roster, absl::Time 
     // With nothing else to go by, blame the sender of a bad frame and the owner of a bad address.
     Verdict verdict = fault.damaged ? Verdict{from, to} : Verdict{to, from};
     const auto guilt = [&](const Member* member) {
-      return std::pair(FailedLinksOf(*member), !member->has_served);
+      return std::pair(FailedLinksOf(*member, roster, now), !member->has_served);
     };
     if (guilt(verdict.other) > guilt(verdict.culprit)) std::swap(verdict.culprit, verdict.other);
     verdict.for_good = !fault.damaged && !verdict.culprit->has_served;

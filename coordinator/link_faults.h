@@ -41,7 +41,7 @@ class LinkFaults {
   };
 
   Link& Between(const std::string& from, const std::string& to);
-  int FailedLinksOf(const Member& member) const;
+  int FailedLinksOf(const Member& member, Roster& roster, absl::Time now) const;
 
   std::deque<Reported> reported_;
   std::deque<Link> links_;  // The latest few.

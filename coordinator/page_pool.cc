@@ -4,6 +4,7 @@
 
 #include <array>
 #include <numeric>
+#include <utility>
 
 namespace shoal {
 
@@ -54,7 +55,20 @@ void PagePool::Release(int32_t page) {
 }
 
 void PagePool::Publish(int32_t page, const PageHash& hash) {
-  if (published_.emplace(hash, page).second) pages_[page].hash = hash;
+  if (!published_.emplace(hash, page).second) return;
+  pages_[page].hash = hash;
+  pages_[page].publication = ++publications_;
+}
+
+void PagePool::WithdrawAfter(uint64_t publications) {
+  for (int32_t index = 0; index < size(); ++index) {
+    Page& page = pages_[index];
+    if (!page.hash || page.publication <= publications) continue;
+    published_.erase(*std::exchange(page.hash, std::nullopt));
+    if (page.users > 0) continue;
+    cached_.erase(page.place);
+    free_.push_back(index);
+  }
 }
 
 }  // namespace shoal

@@ -30,6 +30,11 @@ class PagePool {
   // The page must be full on every stage. A hash that is already published keeps its page.
   void Publish(int32_t page, const PageHash& hash);
 
+  // Counts the pages that have been published.
+  uint64_t publications() const { return publications_; }
+  // No page that was published after so many others is found again.
+  void WithdrawAfter(uint64_t publications);
+
   bool InUse(int32_t page) const { return pages_[page].users > 0; }
   int size() const { return pages_.size(); }
   int cached() const { return cached_.size(); }
@@ -39,6 +44,7 @@ class PagePool {
   struct Page {
     int users = 0;
     std::optional<PageHash> hash;
+    uint64_t publication = 0;
     std::list<int32_t>::iterator place;  // In cached_, while it has a hash and no users.
   };
 
@@ -46,6 +52,7 @@ class PagePool {
   std::vector<int32_t> free_;
   std::list<int32_t> cached_;
   absl::flat_hash_map<PageHash, int32_t> published_;
+  uint64_t publications_ = 0;
 };
 
 }  // namespace shoal

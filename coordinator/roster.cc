@@ -17,11 +17,6 @@ std::pair<size_t, std::string> NameKey(const Member& member) {
   return {member.join.name().size(), member.join.name()};
 }
 
-// Several workers may share a host's CPUs, so there the name must match too.
-bool HaveOneDevice(const cluster::Join& a, const cluster::Join& b) {
-  return a.device_uuid() == b.device_uuid() && (a.device_kind() != "cpu" || a.name() == b.name());
-}
-
 }  // namespace
 
 absl::Status Roster::Add(const cluster::Join& join, WorkerLine& line, absl::Time now) {
@@ -41,12 +36,17 @@ absl::Status Roster::Add(const cluster::Join& join, WorkerLine& line, absl::Time
   }
   std::erase_if(lost_, [&](const cluster::Join& lost) { return lost.name() == join.name(); });
   members_.push_back({join, &line, now});
+  members_.back().drained =
+      left_while_drained_.erase(join.name()) > 0 && join.previous_incarnation() != 0;
   members_.back().considered =
       std::any_of(distrusted_.begin(), distrusted_.end(), [&](const cluster::Join& failed) {
         return failed.name() == join.name() || failed.host() == join.host();
       });
   for (Quarantined& known : quarantined_) {
-    if (!HaveOneDevice(known.join, join)) continue;
+    // Several workers may share a host's CPUs, and only the one that has gone can be back.
+    const bool is_other = join.device_kind() == "cpu" && Find(known.join.incarnation()) != nullptr;
+    if (known.join.device_uuid() != join.device_uuid() || is_other) continue;
+
     known.join = join;
     members_.back().quarantine = known.cause;
   }
@@ -74,6 +74,8 @@ void Roster::Distrust(const Member& member) {
 }
 
 void Roster::Remove(const Member& member) {
+  if (member.drained && !member.leaving) left_while_drained_.insert(member.join.name());
+
   if (!member.quarantine && !(member.leaving && member.planned_bytes == 0))
     lost_.push_back(member.join);
   if (lost_.size() > kLostShown) lost_.pop_front();
@@ -107,6 +109,14 @@ std::string Roster::FormerMateStillAway() const {
     }
   }
   return "";
+}
+
+std::string Roster::StillMeasuring() const {
+  std::vector<std::string> names;
+  for (const Member& member : members_) {
+    if (member.surveyed_since) names.push_back(member.join.name());
+  }
+  return absl::StrJoin(names, ", ");
 }
 
 std::string Roster::DescribeAbsent() const {

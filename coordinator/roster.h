@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -47,7 +48,7 @@ struct Member {
   std::optional<SetAside> set_aside;      // For a link's faults.
   std::optional<std::string> quarantine;  // Its cause.
   bool retesting = false;
-  uint64_t kv_generation = 0;  // When it last served.
+  std::optional<uint64_t> kv_generation;  // If it had a stage when the cluster last served.
   uint64_t planned_bytes = 0;
   // Under the current plan.
   cluster::PlanProgress progress;
@@ -75,6 +76,7 @@ class Roster {
 
   // A worker of a plan that some member still holds. Empty if all of them are members.
   std::string FormerMateStillAway() const;
+  std::string StillMeasuring() const;
   // Such as " (a is lost; b is quarantined: CAUSE)", or empty.
   std::string DescribeAbsent() const;
 
@@ -98,6 +100,7 @@ class Roster {
   std::deque<cluster::Join> lost_;
   std::deque<cluster::Join> distrusted_;
   std::vector<Quarantined> quarantined_;
+  std::set<std::string> left_while_drained_;
 };
 
 }  // namespace shoal

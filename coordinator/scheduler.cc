@@ -15,6 +15,12 @@ void Scheduler::Restart(const Limits& limits) {
   waiting_.merge(running_);
 
   pool_ = PagePool(limits.kv_pages);
+  round_began_at_ = vouched_ = 0;
+}
+
+void Scheduler::WithdrawUnvouched() {
+  pool_.WithdrawAfter(vouched_);
+  for (auto& [id, sequence] : running_) sequence.KeepPagesPrivate();
 }
 
 void Scheduler::Resume(const Limits& limits) {

@@ -37,6 +37,12 @@ class Scheduler {
   // is computed again and compared.
   void Distrust();
 
+  // A round of canaries vouches for the KV that was complete when it began. If a worker goes before
+  // its next, open requests keep the rest, but nobody else gets it from the prefix cache.
+  void BeginRound() { round_began_at_ = pool_.publications(); }
+  void PassRound() { vouched_ = round_began_at_; }
+  void WithdrawUnvouched();
+
   // A request that meets a NaN is set aside until the workers have been checked. It then gets a
   // second try, and fails if the NaN returns. Retry() lets go those set aside by the time of
   // `newest`.
@@ -95,6 +101,8 @@ class Scheduler {
   Sequences waiting_;
   Sequences suspects_;
   std::map<uint64_t, uint64_t> suspicion_of_;  // By sequence.
+  uint64_t round_began_at_ = 0;
+  uint64_t vouched_ = 0;
   uint64_t suspicions_ = 0;
   std::vector<int> passing_nans_;
   std::deque<InFlight> in_flight_;

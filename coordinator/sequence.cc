@@ -90,6 +90,7 @@ void Sequence::Evict(PagePool& pool) {
   // Last page first: the cache then loses the end of a prefix before its start.
   for (; !pages_.empty(); pages_.pop_back()) pool.Release(pages_.back());
   scheduled_ = computed_ = 0;
+  publishes_ = true;
 }
 
 int Sequence::Schedule(int count, cluster::Step& step) {
@@ -120,19 +121,18 @@ int Sequence::Schedule(int count, cluster::Step& step) {
 std::optional<absl::Status> Sequence::Complete(int count, const cluster::SequenceResult& result,
                                                PagePool& pool) {
   for (int page = computed_ / kPageTokens; page < (computed_ + count) / kPageTokens; ++page) {
-    pool.Publish(pages_[page], HashOfPage(page));
+    if (publishes_) pool.Publish(pages_[page], HashOfPage(page));
   }
   computed_ += count;
   for (const cluster::RowResult& row : result.rows()) {
     const int position = ++next_output_;
     if (const int index = position - 1 - first_output(); index < sent_.size()) {
       if (sent_[index] == DigestOf(row)) continue;
-      return absl::DataLossError(
-          absl::StrCat("a faulty worker has been evicted, and what was sent from ",
-                       position < prompt_size()
-                           ? "the prompt's scores"
-                           : absl::StrCat("token ", position - prompt_size() + 1, " of the reply"),
-                       " on is wrong; send the request again"));
+      return absl::DataLossError(absl::StrCat(
+          "a faulty worker has been evicted, and the reply does not come out the same from ",
+          position < prompt_size() ? "the prompt's scores"
+                                   : absl::StrCat("token ", position - prompt_size() + 1),
+          " on; send the request again"));
     }
     sent_.push_back(DigestOf(row));
     if (position < prompt_size()) {

@@ -35,6 +35,8 @@ class Sequence {
   void Evict(PagePool& pool);
   void Unschedule() { scheduled_ = computed_; }
   void CountPreemption() { ++outcome_.preemptions; }
+  // Until it is evicted, its pages are not offered to other requests.
+  void KeepPagesPrivate() { publishes_ = false; }
   // Once evicted: has every result that it has sent computed again and compared.
   void Doubt() { next_output_ = first_output(); }
 
@@ -75,6 +77,7 @@ class Sequence {
   int computed_ = 0;
   int next_output_ = 0;  // The results of this row and all after it are still wanted.
   uint64_t last_step_ = 0;
+  bool publishes_ = true;
   bool announced_ = false;
   Outcome outcome_;
 };

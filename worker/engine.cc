@@ -89,6 +89,8 @@ void Engine::ReadMail() {
   for (cluster::CoordinatorMessage& message : reading_) {
     if (message.has_survey()) {
       AnswerSurvey(message.survey());
+    } else if (message.has_quarantine()) {
+      if (wrong_result_.ok()) Quarantine(WrongResultError(message.quarantine()));
     } else if (message.check().afresh()) {
       Retest();
     } else if (message.has_check()) {
@@ -113,7 +115,12 @@ void Engine::ApplyPlan() {
   const absl::Status opened = OpenModel();
   const absl::StatusOr<PlanView> view =
       opened.ok() ? ViewPlan(plan_, model_->spec(), incarnation_) : opened;
-  if (const absl::Status loaded = view.ok() ? Load(*view) : view.status(); !loaded.ok()) {
+  const bool only_a_trial = view.ok() && plan_.preload() && view->self == nullptr;
+  absl::Status loaded =
+      view.ok() ? guard_.Admit(model_->spec(), view->shape.kv_type) : view.status();
+  if (loaded.ok() && only_a_trial) return;
+  if (loaded.ok()) loaded = Load(*view);
+  if (!loaded.ok()) {
     if (!absl::IsCancelled(loaded)) ReportFault(loaded, !absl::IsUnavailable(loaded));
     return;
   }
@@ -153,8 +160,7 @@ absl::Status Engine::OpenModel() {
 }
 
 absl::Status Engine::Load(const PlanView& view) {
-  loaded_bytes_ = 0;
-  if (view.self != nullptr) SHOAL_RETURN_IF_ERROR(guard_.Admit(model_->spec(), view.shape.kv_type));
+    loaded_bytes_ = 0;
   absl::Time reported = absl::Now();
   const auto progress = [&](uint64_t bytes) {
     loaded_bytes_ = bytes;
@@ -288,13 +294,17 @@ void Engine::ReportUsage() {
   options_.send(std::move(message));
 }
 
+void Engine::Quarantine(const absl::Status& wrong_result) {
+  wrong_result_ = wrong_result;
+  log_.Warning("quarantined: ", wrong_result.message());
+  DropEverything();
+}
+
 void Engine::ReportWrongResult(const absl::Status& status) {
-  wrong_result_ = status;
-  log_.Warning("quarantined: ", status.message());
   cluster::WorkerMessage message;
   message.mutable_integrity_fault()->set_cause(std::string(status.message()));
   options_.send(std::move(message));
-  DropEverything();
+  Quarantine(status);
 }
 
 // The role ends here. The coordinator decides what comes next, and says so with a new plan.

@@ -58,6 +58,7 @@ class Engine {
   void AnswerSurvey(cluster::Survey survey);
   void ReportUsage();
   // The device is not trusted again until it passes Retest().
+  void Quarantine(const absl::Status& wrong_result);
   void ReportWrongResult(const absl::Status& status);
   void ReportFault(const absl::Status& status, bool own_fault);
 

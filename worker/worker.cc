@@ -166,7 +166,10 @@ class Worker {
 
         log_.Info("joined ", options_.coordinator.ToString(), " from ", join_.address());
       }
-      if (message.has_plan()) *join_.mutable_last_plan() = message.plan();
+      if (message.has_plan() && !message.plan().preload())
+        *join_.mutable_last_plan() = message.plan();
+      if (message.plan().epoch() > join_.last_plan().epoch())
+        join_.mutable_last_plan()->set_epoch(message.plan().epoch());
       engine_.Post(std::move(message));
       message = {};
     }

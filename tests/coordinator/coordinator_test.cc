@@ -17,7 +17,7 @@ using testing::HasSubstr;
 
 struct FakeWorker final : WorkerLine {
   void Send(cluster::CoordinatorMessage message) override {
-    if (message.has_plan()) plan = message.plan();
+    if (message.has_plan() && !message.plan().preload()) plan = message.plan();
     if (message.has_survey()) surveyed = true;
     if (message.has_step()) steps.push_back(message.step());
     if (message.has_cancel()) cancel = message.cancel();
@@ -37,11 +37,14 @@ struct FakeWorker final : WorkerLine {
 
 class CoordinatorTest : public testing::Test {
  protected:
-  void SetUp() override {
+  void SetUp() override { Start({.stages = 2}); }
+
+  void Start(const Split& split) {
+    coordinator_.reset();
+
     ASSERT_OK(WriteSyntheticModel({}, dir_.Path("model.gguf")));
-    ASSERT_OK_AND_ASSIGN(
-        model_, ServedModel::Open({.model_path = dir_.Path("model.gguf"),
-                                   .plan = {.context = 256, .split = Split{.stages = 2}}}));
+    ASSERT_OK_AND_ASSIGN(model_, ServedModel::Open({.model_path = dir_.Path("model.gguf"),
+                                                    .plan = {.context = 256, .split = split}}));
     coordinator_.emplace(*model_, log_, [](bool) {});
   }
 
@@ -75,22 +78,22 @@ class CoordinatorTest : public testing::Test {
     }
   }
 
-  uint64_t ServeARequest() {
+  uint64_t ServeARequest(std::vector<int32_t> prompt = {1, 2, 3}) {
     Join(a_, "a");
     Join(b_, "b");
     FinishLoading({&a_, &b_});
-    Request request = RequestFor({1, 2, 3}, 2, recorder_);
+    Request request = RequestFor(std::move(prompt), 2, recorder_);
     request.arrival = absl::Now();
     return *coordinator_->Submit(request);
   }
 
-  void Answer(const cluster::Step& step, FakeWorker& last_stage) {
+  void Answer(const cluster::Step& step, FakeWorker& last_stage, int token = 9) {
     cluster::WorkerMessage message;
     cluster::StepResult& result = *message.mutable_result();
     result.set_epoch(step.epoch());
     result.set_id(step.id());
     result.add_sequences()->set_id(step.sequences(0).id());
-    result.mutable_sequences(0)->add_rows()->set_token(9);
+    result.mutable_sequences(0)->add_rows()->set_token(token);
     coordinator_->Hear(last_stage, message);
   }
 
@@ -217,6 +220,82 @@ TEST_F(CoordinatorTest, AQuarantineOutlastsTheWorkersProcess) {
   EXPECT_THAT(coordinator_->Status().detail(),
               HasSubstr("a is lost; b is quarantined: canary: wrong"));
   EXPECT_EQ(c_.plan.epoch(), 0);
+}
+
+TEST_F(CoordinatorTest, ALostShardCostsNoKvButItsUncheckedWorkIsNotShared) {
+  Start({.shards = 2});
+  ServeARequest(std::vector<int32_t>(70, 1));
+  Answer(a_.steps.at(0), a_);
+  coordinator_->Leave(b_);
+  FinishLoading({&a_});
+  EXPECT_EQ(a_.steps.back().sequences(0).first_position(), 70);
+  EXPECT_EQ(coordinator_->trust().quarantines, 1);
+  Answer(a_.steps.back(), a_);
+  ASSERT_TRUE(recorder_->outcome);
+  EXPECT_EQ(coordinator_->Status().kv_tokens_cached(), 0);
+}
+
+TEST_F(CoordinatorTest, DoesNotTrustTheKvOfAWorkerThatSatOutAPlan) {
+  ServeARequest();
+  Join(c_, "c");
+  Answer(a_.steps.at(0), b_);
+  v1::DrainRequest drain;
+  drain.set_worker("a");
+  ASSERT_OK(coordinator_->Drain(drain));
+  cluster::WorkerMessage preloaded;
+  preloaded.mutable_progress()->set_epoch(b_.plan.epoch() + 1);
+  preloaded.mutable_progress()->set_ready(true);
+  coordinator_->Hear(c_, preloaded);
+  FinishLoading({&b_, &c_});
+  recorder_ = std::make_shared<Recorder>();
+  ASSERT_OK(coordinator_->Submit(RequestFor(std::vector<int32_t>(70, 1), 1, recorder_)));
+  Answer(c_.steps.at(0), b_);
+  Answer(c_.steps.at(1), b_);
+  ASSERT_GT(coordinator_->Status().kv_tokens_cached(), 0);
+  cluster::WorkerMessage passed;
+  coordinator_->CheckSoon();
+  passed.set_passed_round(b_.check.round());
+  for (FakeWorker* worker : {&b_, &c_}) coordinator_->Hear(*worker, passed);
+
+  drain.set_undo(true);
+  ASSERT_OK(coordinator_->Drain(drain));
+  coordinator_->Leave(c_);
+  FinishLoading({&a_, &b_});
+  ASSERT_TRUE(coordinator_->Status().ready());
+  EXPECT_EQ(coordinator_->Status().kv_tokens_cached(), 0);
+}
+
+TEST_F(CoordinatorTest, DeathsThatFirstShowAsBrokenLinksFailNoRequest) {
+  ServeARequest();
+  for (int death = 0; death < 5; ++death) {
+    cluster::WorkerMessage message;
+    message.mutable_link_fault()->set_epoch(a_.plan.epoch());
+    coordinator_->Hear(a_, message);
+    coordinator_->Leave(b_);
+    FinishLoading({&a_});
+    Join(b_, "b");
+    FinishLoading({&a_, &b_});
+  }
+  EXPECT_FALSE(recorder_->outcome);
+}
+
+TEST_F(CoordinatorTest, AWorkerWhoseHeartBeatsButWhoseWorkHasStoppedIsSentAway) {
+  ServeARequest();
+  coordinator_->Tick(absl::Now() - absl::Minutes(9));
+  cluster::WorkerMessage passed;
+  passed.set_passed_round(a_.check.round());
+  coordinator_->Hear(a_, passed);
+  coordinator_->Tick(absl::Now());
+  EXPECT_THAT(b_.refusal, HasSubstr("no work for 8m"));
+  EXPECT_EQ(a_.refusal, "");
+  EXPECT_EQ(a_.plan.workers_size(), 1);
+}
+
+TEST_F(CoordinatorTest, ATokenOutsideTheVocabularyReachesNobody) {
+  ServeARequest();
+  Answer(a_.steps.at(0), b_, 512);
+  EXPECT_TRUE(recorder_->tokens.empty());
+  EXPECT_EQ(coordinator_->Status().quarantines(), 1);
 }
 
 TEST_F(CoordinatorTest, SaysWhereTheTimeGoes) {

@@ -253,7 +253,7 @@ TEST(Scheduler, AfterAFaultOnlyTheStreamThatWasSentAWrongResultEnds) {
   EXPECT_EQ(sound->tokens.size(), 21) << "one step checks them all";
   RunToEnd(scheduler, pipeline);
   EXPECT_EQ(spoilt->outcome->status.code(), absl::StatusCode::kDataLoss);
-  EXPECT_THAT(spoilt->outcome->status, FailsWith("from token 7 of the reply"));
+  EXPECT_THAT(spoilt->outcome->status, FailsWith("from token 7 on"));
   EXPECT_EQ(sound->tokens, FakePipeline::Predictions({2}, 30));
 }
 

@@ -11,14 +11,20 @@ namespace {
 using testing::HasSubstr;
 using testing::StartsWith;
 
+Words FaultyWorker(const std::string& coordinator, const std::string& name,
+                   const std::string& fault, bool armed) {
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe");
+  return {self.parent_path() / "faulty_worker", coordinator, name, fault,
+          armed ? "armed" : "sound"};
+}
+
 // Two workers by `split`, one of them faulty, and a spare. Plans take workers in name order.
 class FaultyCluster : public TestCluster {
  public:
   FaultyCluster(const TestModel& model, const Words& split, const std::string& name,
                 const std::string& fault, bool armed)
       : TestCluster(Words{"coordinator", model.path()} + split),
-        faulty_({std::filesystem::read_symlink("/proc/self/exe").parent_path() / "faulty_worker",
-                 address(), name, fault, armed ? "armed" : "sound"}),
+        faulty_(FaultyWorker(address(), name, fault, armed)),
         sound_(WorkerCommand(address(), "m")) {
     EXPECT_TRUE(AwaitReady());
     spare_.emplace(WorkerCommand(address(), "spare"));
@@ -83,6 +89,18 @@ TEST_F(Integrity, AWorkerThatIsFaultyFromTheStartNeverServes) {
     cluster.ExpectQuarantine("a", check);
     EXPECT_TRUE(BitsOf(cluster.client().Generate(short_)) == expected);
   }
+}
+
+TEST_F(Integrity, ASpareIsTestedWhenItJoins) {
+  TestCluster cluster({"serve", model_.path()});
+  ASSERT_TRUE(cluster.AwaitReady());
+  const Program faulty(FaultyWorker(cluster.address(), "faulty", "arithmetic", /*armed=*/true));
+  EXPECT_TRUE(
+      Eventually([&] { return Named(cluster.status(), "faulty").state() == "quarantined"; }));
+  const TestModel other({.layers = 3});
+  Program wrong(WorkerCommand(cluster.address(), "wrong", {"--model", other.path()}));
+  EXPECT_EQ(wrong.ExitCode(), 1);
+  EXPECT_THAT(wrong.log(), HasSubstr("differs from the coordinator's"));
 }
 
 TEST_F(Integrity, LateWrongArithmeticEndsTheStreamsThatItSpoiltAndOnlyAFreshTestReadmits) {

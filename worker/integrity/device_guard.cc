@@ -67,7 +67,7 @@ class ScopeFinder {
 
 absl::Status DeviceGuard::Admit(const ModelSpec& spec, KvType kv_type) {
   const std::pair model(spec.header_digest, kv_type);
-  if (self_test_ && admitted_for_ == model) return absl::OkStatus();
+  if (self_test_ && admitted_for_ == model) return self_test_->Repeat();
   self_test_.reset();
   SHOAL_ASSIGN_OR_RETURN(self_test_, SelfTest::Pass(device_, ScopeFinder::Find(spec, kv_type)));
   admitted_for_ = model;
@@ -133,9 +133,11 @@ absl::Status DeviceGuard::Scrub() {
     scrub_due_ = end + kRestAfterPass;
     return absl::OkStatus();
   }
-  slice_bytes_ = std::max(kLeastSliceBytes, end - start > kSliceTime ? slice_bytes_ * 3 / 4 : slice_bytes_ * 5 / 4);
+  slice_bytes_ = std::max(kLeastSliceBytes,
+                          end - start > kSliceTime ? slice_bytes_ * 3 / 4 : slice_bytes_ * 5 / 4);
   // A slice that took far longer was interrupted, and did not use that time.
-  scrub_due_ = end + std::min(end - start, 4 * kSliceTime) * (passes < passes_wanted_ ? kThoroughRest : kScrubRest);
+  scrub_due_ = end + std::min(end - start, 4 * kSliceTime) *
+                         (passes < passes_wanted_ ? kThoroughRest : kScrubRest);
   return absl::OkStatus();
 }
 

@@ -17,7 +17,7 @@ class DeviceGuard {
  public:
   explicit DeviceGuard(Device& device) : device_(device) {}
 
-  // Tests the kernels that this model uses, unless they have passed already.
+  // Tests the kernels that this model uses; by the canary, if they have passed before.
   absl::Status Admit(const ModelSpec& spec, KvType kv_type);
   // Forgets what has passed, and tests every kernel and some fresh memory.
   absl::Status Retest();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/random.h"
 #include "common/size.h"
 #include "common/status_macros.h"
 #include "kernels/wrong_result.h"
@@ -19,7 +20,12 @@ std::string NameOf(const Holdings::Sealed& weights) {
 
 absl::StatusOr<Scrubber> Scrubber::Create(const Holdings& holdings) {
   SHOAL_ASSIGN_OR_RETURN(Checksummer checksummer, Checksummer::Create(holdings.device()));
-  return Scrubber(holdings, std::move(checksummer));
+  Scrubber scrubber(holdings, std::move(checksummer));
+  // If plans come more often than passes end, the same weights must not always be the last.
+  std::vector<Holdings::Sealed>& weights = scrubber.weights_;
+  if (!weights.empty())
+    std::rotate(weights.begin(), weights.begin() + RandomId() % weights.size(), weights.end());
+  return scrubber;
 }
 
 void Scrubber::Rewind() { item_ = seal_ = done_ = sum_ = 0; }
@@ -53,7 +59,8 @@ absl::StatusOr<size_t> Scrubber::CheckPiece(size_t most_bytes) {
   done_ += bytes;
   if (done_ < seal.bytes) return bytes;
   if (sum_ != seal.checksum) {
-    return WrongResultError(absl::StrCat("scrub: the weights of ", NameOf(weights), " have changed in its memory"));
+    return WrongResultError(
+        absl::StrCat("scrub: the weights of ", NameOf(weights), " have changed in its memory"));
   }
   ++seal_;
   done_ = sum_ = 0;
