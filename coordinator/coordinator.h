@@ -52,10 +52,10 @@ class Coordinator {
   void Stop();
 
   // How far the workers' results are known to be sound. A reply may be kept for good once
-  // `vouched_until` has passed its end, with `quarantines` as it was at its start.
+  // `vouched_until` has passed its end, with `doubts` as it was at its start.
   struct Trust {
     absl::Time vouched_until = absl::InfinitePast();
-    uint64_t quarantines = 0;
+    uint64_t doubts = 0;
   };
   Trust trust() const;
   // Brings the next round of canaries forward.

@@ -136,8 +136,11 @@ void StatusReport::WriteTo(v1::ClusterStatus& status) const {
                                        " is used only if it must be: ", member->set_aside->cause));
     }
     worker.set_memory_bytes(MemoryOf(*member, members));
-    worker.set_used_bytes(member->usage.resident_bytes());
-    worker.set_peak_bytes(member->usage.peak_bytes());
+    // A GPU's plan is for its card, and these figures are of the host.
+    if (member->join.device_kind() == "cpu") {
+      worker.set_used_bytes(member->usage.resident_bytes());
+      worker.set_peak_bytes(member->usage.peak_bytes());
+    }
     if (member->speed) worker.set_bytes_per_second(member->speed->bytes_per_second);
     if (part == nullptr) continue;
     DescribePart(*part, counts, worker);

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
+#include "kernels/wrong_result.h"
 #include "worker/layer_ops.h"
 
 namespace shoal {
@@ -35,6 +36,10 @@ absl::Status ExpertExchange::Dispatch(uint64_t step, int layer, int rows) {
   const MoeSpec& moe = *holdings_.spec().layers[layer].moe();
   SHOAL_ASSIGN_OR_RETURN(const std::span<int32_t> routes,
                          holdings_.scratch().Fetch(lane_.routes.first(rows * moe.routing.top_k)));
+  if (std::ranges::any_of(routes,
+                          [&](int32_t expert) { return expert < 0 || expert >= owners.size(); })) {
+    return WrongResultError("routing: it chose an expert that does not exist");
+  }
   routes_.assign(routes.begin(), routes.end());
   for (int shard = 0; shard < shards_.count(); ++shard) {
     SHOAL_RETURN_IF_ERROR(CallShard(shard, moe, owners));

@@ -15,6 +15,9 @@ import openai
 
 ROOT = Path(__file__).resolve().parents[2]
 SHOAL = os.environ.get("SHOAL_BINARY", str(ROOT / "build/shoal"))
+# These tests are of CPU workers, also on a host that has a GPU.
+os.environ.update(CUDA_VISIBLE_DEVICES="", SHOAL_SYSFS="/nonexistent")
+
 PATIENCE = 120.0
 TWO_STAGES = ("--stages", "2", "--threads", "1")
 

@@ -69,8 +69,11 @@ Program::Program(const Words& command, const std::string& input) {
   const UniqueFd out(open(dir_.Write("out", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   const UniqueFd log(open(dir_.Write("log", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   // Nothing that one program keeps may reach another, or the user's own folders.
-  const Words isolated = {"/usr/bin/env", "--unset=SHOAL_API_KEY", "--unset=SHOAL_CLUSTER_TOKEN",
-                          "XDG_STATE_HOME=" + dir_.Path("state")};
+  Words isolated = {"/usr/bin/env", "--unset=SHOAL_API_KEY", "--unset=SHOAL_CLUSTER_TOKEN",
+                    "XDG_STATE_HOME=" + dir_.Path("state")};
+  // A test that wants this host's cards runs `env` itself.
+  if (command[0] != "/usr/bin/env")
+    isolated = isolated + Words{"CUDA_VISIBLE_DEVICES=", "SHOAL_SYSFS=/nonexistent"};
   process_.emplace(
       ChildProcess::Start(isolated + command, {in.get(), out.get(), log.get()}).value());
 }

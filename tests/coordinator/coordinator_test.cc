@@ -212,7 +212,7 @@ TEST_F(CoordinatorTest, AQuarantineOutlastsTheWorkersProcess) {
   cluster::WorkerMessage fault;
   fault.mutable_integrity_fault()->set_cause("canary: wrong");
   coordinator_->Hear(b_, fault);
-  EXPECT_EQ(coordinator_->trust().quarantines, 1);
+  EXPECT_EQ(coordinator_->trust().doubts, 1);
   FinishLoading({&a_});
   coordinator_->Leave(b_);
   Join(c_, "b");
@@ -229,7 +229,7 @@ TEST_F(CoordinatorTest, ALostShardCostsNoKvButItsUncheckedWorkIsNotShared) {
   coordinator_->Leave(b_);
   FinishLoading({&a_});
   EXPECT_EQ(a_.steps.back().sequences(0).first_position(), 70);
-  EXPECT_EQ(coordinator_->trust().quarantines, 1);
+  EXPECT_EQ(coordinator_->trust().doubts, 1);
   Answer(a_.steps.back(), a_);
   ASSERT_TRUE(recorder_->outcome);
   EXPECT_EQ(coordinator_->Status().kv_tokens_cached(), 0);
