@@ -155,12 +155,12 @@ TEST(Sdk, TheExampleBuildsAgainstTheInstalledPackageAndRuns) {
   const TempDir dir;
   const std::string build = std::filesystem::path(Shoal({})[0]).parent_path();
   std::filesystem::copy("client/examples", dir.Path("source"));
-  for (const Words& arguments :
-       {Words{"--install", build, "--prefix", dir.Path("staged")},
-        {"-E", "rename", dir.Path("staged"), dir.Path("prefix")},
-        {"-S", dir.Path("source"), "-B", dir.Path("build"), "-G", "Ninja",
-         "-DCMAKE_PREFIX_PATH=" + dir.Path("prefix"), "-DCMAKE_CXX_COMPILER=" SHOAL_COMPILER},
-        {"--build", dir.Path("build")}}) {
+  for (const Words& arguments : {Words{"--install", build, "--prefix", dir.Path("staged")},
+                                 {"-E", "rename", dir.Path("staged"), dir.Path("prefix")},
+                                 {"-S", dir.Path("source"), "-B", dir.Path("build"), "-G", "Ninja",
+                                  "-DCMAKE_PREFIX_PATH=" + dir.Path("prefix"),
+                                  std::string("-DCMAKE_CXX_COMPILER=") + SHOAL_COMPILER},
+                                 {"--build", dir.Path("build")}}) {
     Program cmake(Words{SHOAL_CMAKE} + arguments);
     ASSERT_EQ(cmake.ExitCode(), 0) << cmake.out() << cmake.log();
   }
