@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <span>
 #include <utility>
 
 namespace shoal {
@@ -130,8 +131,7 @@ int32_t RowSampler::Choose(const SamplingRule& rule, const TokenValue* listed) {
   return best();
 }
 
-}  // namespace
-
+// False if any product is not finite.
 bool ScaleLogits(std::span<float> logits, float scale) {
   uint32_t overflow = 0;
   for (float& logit : logits) {
@@ -141,6 +141,8 @@ bool ScaleLogits(std::span<float> logits, float scale) {
   }
   return overflow >> 31 == 0;
 }
+
+}  // namespace
 
 void SampleOnHost(const SamplingBatch& batch, ShiftedExp exp, DeviceBytes workspace) {
   for (int row = 0; row < batch.logits.rows; ++row) {

@@ -7,7 +7,6 @@
 
 #include "common/portable_math.h"
 #include "common/status_macros.h"
-#include "kernels/host_sampling.h"
 
 namespace shoal {
 namespace {
@@ -110,34 +109,6 @@ absl::Status Sampler::RunTile(Device& device, Scratch& scratch, View logits, flo
     results[row]->mutable_logits()->Add(values.begin(), values.end());
   }
   return absl::OkStatus();
-}
-
-bool Sampler::Load(std::span<float> logits, float scale) {
-  loaded_ = logits;
-  return ScaleLogits(logits, scale);
-}
-
-void Sampler::Score(int32_t token, int alternatives, cluster::RowResult& result) {
-  RunLoaded(RuleForTarget(token, alternatives), result);
-}
-
-void Sampler::Sample(const cluster::Sampling& sampling, int position, int alternatives,
-                     cluster::RowResult& result) {
-  RunLoaded(RuleFor(sampling, position, alternatives), result);
-  lists_.clear();
-  if (sampling.logits()) result.mutable_logits()->Add(loaded_.begin(), loaded_.end());
-}
-
-void Sampler::RunLoaded(const SamplingRule& rule, cluster::RowResult& result) {
-  std::vector<std::byte> workspace(SamplingWorkspaceBytes(vocab_));
-  SampledRow row = {};
-  SampleOnHost({View::Dense(loaded_.data(), 1, 1, vocab_),
-                1,
-                {&rule, 1},
-                {lists_.data(), lists_.size()},
-                {&row, 1}},
-               FastestShiftedExp(), {workspace.data(), workspace.size()});
-  Report(rule, row, result);
 }
 
 }  // namespace shoal

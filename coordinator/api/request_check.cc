@@ -8,11 +8,11 @@
 #include "absl/time/clock.h"
 #include "common/random.h"
 #include "common/status_macros.h"
+#include "kernels/sampling.h"
 
 namespace shoal {
 namespace {
 
-constexpr int kMaxAlternatives = 64;
 constexpr int kMaxStops = 64;
 constexpr int kMaxStopBytes = 512;
 constexpr int kMaxRequestIdBytes = 128;
@@ -58,7 +58,7 @@ absl::StatusOr<cluster::Sampling> CheckSampling(const v1::SamplingParams& params
 
 absl::Status CheckOptions(const v1::GenerationOptions& options) {
   SHOAL_RETURN_IF_ERROR(CheckRange("max_tokens", options.max_tokens(), 0, kHuge));
-  SHOAL_RETURN_IF_ERROR(CheckRange("top_logprobs", options.top_logprobs(), 0, kMaxAlternatives));
+  SHOAL_RETURN_IF_ERROR(CheckRange("top_logprobs", options.top_logprobs(), 0, kMostAlternatives));
   SHOAL_RETURN_IF_ERROR(
       CheckRange("the number of stop strings", options.stop_size(), 0, kMaxStops));
   for (const std::string& stop : options.stop()) {

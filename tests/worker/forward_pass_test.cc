@@ -174,10 +174,11 @@ TEST_F(ForwardPassTest, SamplesInTilesAsItDoesRowByRow) {
     const cluster::RowResult& row = result.sequences(id).rows(sequence.targets_size());
     std::vector<float> logits(row.logits().begin(), row.logits().end());
     Sampler sampler(spec_.vocab);
-    ASSERT_TRUE(sampler.Load(logits, 1));
-    cluster::RowResult alone;
-    sampler.Sample(sequence.sampling(), sequence.tokens_size(), id, alone);
-    EXPECT_TRUE(alone.SerializeAsString() == row.SerializeAsString()) << id;
+    cluster::SequenceResult alone;
+    ASSERT_TRUE(sampler.Add(sequence, sequence.targets_size(), alone));
+    ASSERT_OK(sampler.Finish(stage.holdings.device(), stage.holdings.scratch(),
+                             View::Dense(logits.data(), 1, 1, spec_.vocab), 1));
+    EXPECT_TRUE(alone.rows().at(0).SerializeAsString() == row.SerializeAsString()) << id;
   }
 }
 

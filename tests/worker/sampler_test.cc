@@ -8,6 +8,8 @@
 
 #include "kernels/arithmetic.h"
 #include "kernels/host_exp.h"
+#include "kernels/open_device.h"
+#include "kernels/workspace.h"
 
 namespace shoal {
 namespace {
@@ -26,17 +28,42 @@ cluster::Sampling Settings(const std::string& text) {
   return sampling;
 }
 
-cluster::RowResult SampleOnce(std::vector<float> logits, const cluster::Sampling& sampling,
-                              int position, int alternatives = 0) {
-  Sampler sampler(logits.size());
-  EXPECT_TRUE(sampler.Load(logits, 1));
-  cluster::RowResult result;
-  sampler.Sample(sampling, position, alternatives, result);
-  return result;
-}
+// One row of logits on the CPU device.
+class Logits {
+ public:
+  explicit Logits(std::vector<float> values) : values_(std::move(values)) {}
+
+  cluster::SequenceResult Run(const cluster::Sampling& sampling, int position, int alternatives) {
+    cluster::SequenceStep step;
+    *step.mutable_sampling() = sampling;
+    step.set_first_position(position);
+    step.set_alternatives(alternatives);
+    cluster::SequenceResult result;
+    EXPECT_TRUE(sampler_.Add(step, 0, result));
+    const View row = View::Dense(values_.data(), 1, 1, values_.size());
+    EXPECT_EQ(sampler_.Finish(*device_, scratch_, row, 1), absl::OkStatus());
+    return result;
+  }
+  int Draw(const cluster::Sampling& sampling, int position) {
+    return Run(sampling, position, 0).rows().at(0).token();
+  }
+
+ private:
+  ScratchSizes Sizes() const {
+    ScratchSizes sizes;
+    sizes.workspace = RoundUp(SamplingWorkspaceBytes(values_.size()), kDeviceAlignment);
+    sizes.sampling_rules = sizes.sampling_lists = sizes.sampled = sizes.staging = 1024;
+    return sizes;
+  }
+
+  std::vector<float> values_;
+  std::unique_ptr<Device> device_ = OpenDevice({}).value();
+  Scratch scratch_ = Scratch::Create(*device_, Sizes()).value();
+  Sampler sampler_{static_cast<int>(values_.size())};
+};
 
 // Probabilities 0.1, 0.4, 0.2 and 0.3.
-std::vector<float> Logits() { return {0, std::log(4.0F), std::log(2.0F), std::log(3.0F)}; }
+Logits FourTokens() { return Logits({0, std::log(4.0F), std::log(2.0F), std::log(3.0F)}); }
 
 TEST(Sampler, DrawsFromTheDistributionThatTheSettingsDescribe) {
   const std::vector<std::pair<std::string, std::vector<double>>> cases = {
@@ -59,13 +86,14 @@ TEST(Sampler, DrawsFromTheDistributionThatTheSettingsDescribe) {
       {"seen_tokens: 1 seen_counts: 5 presence_penalty: 0.6931472", {1, 2, 2, 3}},
       {"seen_tokens: 1 seen_counts: 2 frequency_penalty: 0.6931472", {1, 1, 2, 3}}};
   constexpr int kDraws = 20000;
+  Logits logits = FourTokens();
   for (auto [settings, expected] : cases) {
     const double total = expected[0] + expected[1] + expected[2] + expected[3];
     for (double& share : expected) share /= total;
     const cluster::Sampling sampling = Settings(settings);
     std::vector<double> seen(4);
     for (int position = 0; position < kDraws; ++position) {
-      const int token = SampleOnce(Logits(), sampling, position).token();
+      const int token = logits.Draw(sampling, position);
       ASSERT_GT(expected.at(token), 0) << settings;
       seen[token] += 1.0 / kDraws;
     }
@@ -75,27 +103,31 @@ TEST(Sampler, DrawsFromTheDistributionThatTheSettingsDescribe) {
 }
 
 TEST(Sampler, FindsANucleusOfThousandsOfTokens) {
-  std::vector<float> logits(5000);
-  for (size_t i = 0; i < logits.size(); ++i) logits[i] = i * 1e-7F;
+  std::vector<float> values(5000);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = i * 1e-7F;
+  Logits logits(values);
   int lowest = 5000;
   for (int position = 0; position < 300; ++position) {
-    lowest = std::min(lowest, SampleOnce(logits, Settings("top_p: 0.5"), position).token());
+    lowest = std::min(lowest, logits.Draw(Settings("top_p: 0.5"), position));
   }
   EXPECT_GE(lowest, 2500);
   EXPECT_LT(lowest, 2600);
 }
 
 TEST(Sampler, TheSeedAndThePositionAloneDecideTheDraw) {
-  const std::vector<float> flat(50000);
-  const int token = SampleOnce(flat, Settings("seed: 1"), 5).token();
-  EXPECT_EQ(SampleOnce(flat, Settings("seed: 1"), 5).token(), token);
-  EXPECT_NE(SampleOnce(flat, Settings("seed: 2"), 5).token(), token);
-  EXPECT_NE(SampleOnce(flat, Settings("seed: 1"), 6).token(), token);
+  Logits flat(std::vector<float>(50000));
+  const int token = flat.Draw(Settings("seed: 1"), 5);
+  EXPECT_EQ(flat.Draw(Settings("seed: 1"), 5), token);
+  EXPECT_NE(flat.Draw(Settings("seed: 2"), 5), token);
+  EXPECT_NE(flat.Draw(Settings("seed: 1"), 6), token);
 }
 
 TEST(Sampler, LogprobsAreTheModelsOwn) {
-  const cluster::RowResult result = SampleOnce(
-      Logits(), Settings("temperature: 0.1 bias_tokens: 0 bias_values: 50 logprob: true"), 0, 2);
+  const cluster::RowResult result =
+      FourTokens()
+          .Run(Settings("temperature: 0.1 bias_tokens: 0 bias_values: 50 logprob: true"), 0, 2)
+          .rows()
+          .at(0);
   EXPECT_EQ(result.token(), 0);
   EXPECT_NEAR(result.logprob(), std::log(0.1), 1e-6);
   EXPECT_THAT(result.alternative_tokens(), ElementsAre(1, 3));
@@ -116,7 +148,7 @@ TEST(Sampler, RefusesLogitsThatAreNotFinite) {
     for (int place = 0; place < 37; ++place) {
       std::vector<float> logits(37);
       logits[place] = bad;
-      EXPECT_FALSE(Sampler(37).Load(logits, 1));
+      EXPECT_TRUE(Logits(logits).Run(Settings(""), 0, 0).not_finite());
     }
   }
 }
