@@ -14,8 +14,8 @@
 namespace shoal {
 namespace {
 
-// Devices take different paths for one token and for many.
-constexpr int kManyRows = 19;
+// Devices take different paths for one token and for many. A GPU takes tiles from 33 on.
+constexpr int kManyRows = 35;
 constexpr int kWidth = 2 * kSpanInputs;
 constexpr int kOutputs = 4 * kRowGroup;
 constexpr int kExperts = 8;
@@ -240,14 +240,10 @@ class DeviceExercises final : public Exercises {
   void AddAttention(const KernelScope::Attention& attention) {
     KvShape shape = attention.cache;
     shape.heads = 1;
-    const int heads = std::min(attention.group, kMostGroup);
     std::vector<int32_t> pages(kPositions / kPageTokens + 1);
     std::iota(pages.rbegin(), pages.rend(), 0);
     const KvCache cache{shape, Reserve<std::byte>(pages.size() * KvPageBytes(shape))};
     const DeviceSpan<const int32_t> table = Send(pages);
-    const PagedBatch all{Send<SequenceSpan>({{0, kPositions, 0, 0}}), table, kPositions};
-    const PagedBatch last{Send<SequenceSpan>({{0, kQueries, kPositions - kQueries, 0}}), table,
-                          kPositions};
     // The rows overlap, so that a few numbers stand for all of them.
     constexpr int kStride = 16;
     const auto overlapping = [&](int cols) {
@@ -255,18 +251,25 @@ class DeviceExercises final : public Exercises {
     };
     const View keys = overlapping(shape.key_dim);
     const View values = overlapping(shape.value_dim);
-    const View queries = Random(kQueries, heads, shape.key_dim);
-    const View out = Blank(kQueries, heads, shape.value_dim);
-    NeedWorkspace(
-        AttentionWorkspaceBytes(shape, kQueries, heads, kPositions, device_.info().threads));
-    exercises_.push_back({absl::StrCat(shape.values_in_keys ? "latent " : "", "attention on ",
-                                       InfoOf(StorageType(shape.type)).name),
-                          Bytes(out),
-                          [=, this] {
-                            device_.StoreKv(keys, values, all, cache);
-                            device_.Attend(queries, last, cache, 0.1F, out, workspace_);
-                          },
-                          /*may_round=*/true});
+    const auto add = [&](absl::string_view what, int rows, int group, int positions) {
+      const PagedBatch batch{Send<SequenceSpan>({{0, rows, positions - rows, 0}}), table,
+                             positions};
+      const View queries = Random(rows, group, shape.key_dim);
+      const View out = Blank(rows, group, shape.value_dim);
+      NeedWorkspace(AttentionWorkspaceBytes(shape, rows, group, positions, device_.info().threads));
+      const PagedBatch stored{Send<SequenceSpan>({{0, positions, 0, 0}}), table, positions};
+      exercises_.push_back({absl::StrCat(shape.values_in_keys ? "latent " : "", what, " on ",
+                                         InfoOf(StorageType(shape.type)).name),
+                            Bytes(out),
+                            [=, this] {
+                              device_.StoreKv(keys.Rows(0, positions), values.Rows(0, positions),
+                                              stored, cache);
+                              device_.Attend(queries, batch, cache, 0.1F, out, workspace_);
+                            },
+                            /*may_round=*/true});
+    };
+    add("attention", kQueries, std::min(attention.group, kMostGroup), kPositions);
+    add("attention for a prompt", kManyRows, 1, kManyRows);
   }
 
   Device& device_;
