@@ -93,7 +93,8 @@ std::string AsText(const Checkup& checkup) {
 Json AsJson(const Checkup& checkup) {
   Json json = {
       {"device", checkup.device}, {"name", checkup.name}, {"self_test", checkup.self_test}};
-  if (!checkup.pci_address.empty()) json["pci_address"] = checkup.pci_address;
+  if (!checkup.pci_address.empty())
+    json[checkup.pci_address.starts_with('/') ? "file" : "pci_address"] = checkup.pci_address;
   if (const std::optional<DeviceInfo>& info = checkup.info) {
     json["kind"] = info->kind;
     json["kernels"] = info->kernels;

@@ -57,7 +57,8 @@ class Discovery : public testing::Test {
 
   // `host` is any environment variables, and then the program.
   Outcome Run(const Words& host, const Words& arguments) {
-    Words command = {"/usr/bin/env", "-u", "CUDA_VISIBLE_DEVICES", "SHOAL_SYSFS=" + dir_.Path("")};
+    Words command = {"/usr/bin/env", "-u", "CUDA_VISIBLE_DEVICES", "SHOAL_SYSFS=" + dir_.Path(""),
+                     "SHOAL_DEVFS=" + dir_.Path("dev")};
     command.insert(command.end(), host.begin(), host.end());
     command.insert(command.end(), arguments.begin(), arguments.end());
     const auto create = [&](const char* name) {
@@ -127,6 +128,16 @@ TEST_F(Discovery, ACardThatCannotBeUsedMustBeLeftOutByName) {
   EXPECT_THAT(worker.error, HasSubstr("cannot use the NVIDIA card at 0000:01:00.0: there is no"));
   EXPECT_THAT(worker.error, HasSubstr("--device cpu"));
   EXPECT_EQ(Planned(host, {"--device", "cpu"}), "cpu");
+}
+
+TEST_F(Discovery, FindsACardWhereASandboxHidesTheBus) {
+  const Words host = {"SHOAL_EMULATOR_DRIVER=11080", kEmulated};
+  dir_.Write("dev/nvidiactl", "");
+  dir_.Write("dev/nvidia-uvm", "");
+  EXPECT_EQ(Planned(host, {}), "cpu");
+  dir_.Write("dev/nvidia3", "");
+  EXPECT_THAT(Planned(host, {}), HasSubstr("card at /dev/nvidia3: the NVIDIA driver is too old"));
+  EXPECT_THAT(Run(host, {"doctor", "--json"}).out, HasSubstr(R"("file":"/dev/nvidia3")"));
 }
 
 TEST_F(Discovery, TakesGpusFirst) {
