@@ -15,8 +15,7 @@ target_link_libraries(shoal_cuda_device PUBLIC
   $<IF:$<STREQUAL:$<TARGET_PROPERTY:SHOAL_GPU>,emulated>,shoal_emulated_kernels,$<$<STREQUAL:$<TARGET_PROPERTY:SHOAL_GPU>,real>:shoal_cuda_kernels>>)
 
 set(flags "")
-if(SHOAL_CUDA_TARGETS STREQUAL "all")
-  # The driver compiles this for cards that are newer than the toolkit.
+if(SHOAL_CUDA_KEEPS_PTX)
   set(flags -gencode=arch=compute_80,code=compute_80)
 endif()
 shoal_compile_cuda(objects FOLDER objects SOURCES ${SHOAL_CUDA_KERNELS}

@@ -37,9 +37,9 @@ class CudaDevice final : public Device {
              std::shared_ptr<Arena> arena, Allocation slots)
       : state_(ordinal),
         arena_(std::move(arena)),
-        queue_(
-            {10 * card.major + card.minor, card.multiProcessorCount, card.sharedMemPerBlockOptin},
-            state_),
+        queue_({10 * card.major + card.minor, card.multiProcessorCount, card.sharedMemPerBlockOptin,
+                card.maxGridSize[1]},
+               state_),
         transfers_(state_, std::move(slots)),
         loader_(state_, *arena_),
         info_{.kind = absl::StrCat("sm_", card.major, card.minor),

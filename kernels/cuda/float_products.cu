@@ -229,10 +229,9 @@ __global__ void __launch_bounds__(kTileThreads, 2) HalfTileKernel(const Job job)
 }
 
 template <DType kType>
-void LaunchHalves(Queue& queue, Job job) {
+void LaunchHalves(Queue& queue, const Job& job) {
   if (!job.tiling.tensor_tiles) return LaunchVectors<HalfTeam<kType>>(queue, job);
-  const dim3 grid = GridFor(job, kTileRows);
-  queue.Launch(HalfTileKernel<kType>, {grid, dim3(kTileThreads), kTileBytes}, job);
+  LaunchJob(queue, HalfTileKernel<kType>, job, kTileRows, kTileThreads, kTileBytes);
 }
 
 }  // namespace

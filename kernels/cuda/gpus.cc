@@ -1,7 +1,9 @@
 #include "kernels/gpus.h"
 
 #include <cuda_runtime_api.h>
+#include <pthread.h>
 
+#include <csignal>
 #include <cstdlib>
 
 #include "absl/base/call_once.h"
@@ -50,6 +52,20 @@ absl::Status WhyNoCards(cudaError_t error) {
       "the NVIDIA driver finds no card: see nvidia-smi, and who may open /dev/nvidia*");
 }
 
+// The first call starts threads in the driver, which inherit the caller's signal mask. If one took
+// a SIGTERM, the process would die where it should stop in good order.
+cudaError_t CountCards(int& count) {
+  sigset_t stops;
+  sigset_t before;
+  sigemptyset(&stops);
+  sigaddset(&stops, SIGINT);
+  sigaddset(&stops, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stops, &before);
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return error;
+}
+
 absl::Status CheckUsable(const cudaDeviceProp& card) {
   if (10 * card.major + card.minor < kOldestCapability) {
     return absl::FailedPreconditionError(
@@ -72,8 +88,7 @@ absl::StatusOr<std::vector<Gpu>> ListGpus() {
   absl::call_once(once, [] { setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/1); });
 
   int count = 0;
-  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess)
-    return WhyNoCards(error);
+  if (const cudaError_t error = CountCards(count); error != cudaSuccess) return WhyNoCards(error);
   if (count == 0) return WhyNoCards(cudaErrorNoDevice);
   std::vector<Gpu> gpus;
   for (int ordinal = 0; ordinal < count; ++ordinal) {

@@ -27,7 +27,7 @@ struct Target {
   int row_bytes;
   int span_bytes;
   DType type;
-  int first_block;  // In the grid's y. GridFor sets it.
+  int first_block;  // In the grid's y, where it may be negative. LaunchJob sets it.
 };
 
 struct Inputs {
@@ -62,11 +62,7 @@ struct Tiling {
 inline constexpr int kMaxTargets = 3;
 
 struct Job {
-  // GCC 12's __builtin_clear_padding, which Queue::Launch uses, zeroes the wrong bytes after a long
-  // array of structs, unless that is in a union.
-  union {
-    Target targets[kMaxTargets];
-  };
+  Target targets[kMaxTargets];
   int target_count;
   // If not zero, the target is a gate, with an up matrix of its type this far after it, and the
   // result is their activation. Not for tensor tiles.
@@ -78,17 +74,25 @@ struct Job {
   Routing routing;
   Tiling tiling;
   Finish finish;
-  int block_rows;  // GridFor sets it.
+  int block_rows;  // LaunchJob sets it.
 };
 
-inline dim3 GridFor(Job& job, int block_rows) {
+// A block for each run, each `block_rows` rows and each head. The kernel takes the job and `more`.
+template <typename Kernel, typename... More>
+void LaunchJob(Queue& queue, Kernel kernel, Job job, int block_rows, int threads,
+               size_t shared_bytes, More... more) {
   job.block_rows = block_rows;
   int blocks = 0;
   for (int i = 0; i < job.target_count; ++i) {
     job.targets[i].first_block = blocks;
     blocks += CeilDiv(job.targets[i].rows, block_rows);
   }
-  return dim3(job.tiling.runs, blocks, job.heads);
+  // A million rows are more than one grid holds.
+  for (const int most = queue.card().max_grid_y; blocks > 0; blocks -= most) {
+    const dim3 grid(job.tiling.runs, blocks < most ? blocks : most, job.heads);
+    queue.Launch(kernel, {grid, dim3(threads), shared_bytes}, job, more...);
+    for (int i = 0; i < job.target_count; ++i) job.targets[i].first_block -= most;
+  }
 }
 
 // The most tokens that a block of each kernel takes.

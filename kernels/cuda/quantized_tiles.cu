@@ -197,9 +197,8 @@ __global__ void __launch_bounds__(kThreads, 3) QuantizedTileKernel(const Job job
 }
 
 template <int kValues>
-void Launch(Queue& queue, Job job) {
-  const dim3 grid = GridFor(job, kRows);
-  queue.Launch(QuantizedTileKernel<kValues>, {grid, dim3(kThreads), sizeof(Tile<kValues>)}, job);
+void Launch(Queue& queue, const Job& job) {
+  LaunchJob(queue, QuantizedTileKernel<kValues>, job, kRows, kThreads, sizeof(Tile<kValues>));
 }
 
 }  // namespace

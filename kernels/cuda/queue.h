@@ -4,7 +4,7 @@
 #include <vector_types.h>
 
 #include <cstddef>
-#include <span>
+#include <initializer_list>
 #include <string_view>
 #include <type_traits>
 
@@ -22,6 +22,7 @@ struct CardFacts {
   int compute_capability = 0;  // 86 for 8.6.
   int multiprocessors = 0;
   size_t max_shared_bytes = 0;  // For one block: 64 KiB on 7.5, and at least 99 KiB on later cards.
+  int max_grid_y = 65535;
 };
 
 // Where operations launch their kernels, in order. Kernels and this header keep clear of abseil,
@@ -44,18 +45,28 @@ class Queue {
               std::type_identity_t<Parameters>... arguments) {
     static_assert((std::is_trivially_copyable_v<Parameters> && ...));
     if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
-    // Padding must not make equal launches look different.
-    (__builtin_clear_padding(&arguments), ...);
-    const Argument list[] = {{&arguments, sizeof(Parameters)}..., {}};  // NOLINT(bugprone-multi-*)
-    Submit(KernelAddress(kernel), shape, {list, sizeof...(Parameters)});
+    Submit(KernelAddress(kernel), shape, {WithoutPadding(InUnion<Parameters>{arguments})...});
   }
 
   // Makes the device unusable. Its next Wait() gives the message.
   virtual void Fail(std::string_view message) = 0;
 
  private:
+  // Outside a union, GCC 12 and 13 clear the wrong bytes after a long array of structs.
+  template <typename T>
+  union InUnion {
+    T value;
+  };
+
+  // Padding must not make equal launches look different.
+  template <typename T>
+  static Argument WithoutPadding(InUnion<T>&& argument) {
+    __builtin_clear_padding(&argument);
+    return {&argument, sizeof(T)};
+  }
+
   virtual void Submit(const void* kernel, const LaunchShape& shape,
-                      std::span<const Argument> arguments) = 0;
+                      std::initializer_list<Argument> arguments) = 0;
 
   CardFacts card_;
 };

@@ -49,7 +49,7 @@ void StreamQueue::SetRecurring(bool recurring) {
 }
 
 void StreamQueue::Submit(const void* kernel, const LaunchShape& shape,
-                         std::span<const Argument> arguments) {
+                         std::initializer_list<Argument> arguments) {
   if (shape.shared_bytes > kSharedBytesUnasked && opted_in_.insert(kernel).second) {
     state_.Enter();
     state_.Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

@@ -13,8 +13,7 @@
 namespace shoal::cuda {
 
 // Launches kernels on a stream of its own. While recurring, it only notes them. A run of launches
-// that comes a second time, argument for argument, becomes a CUDA graph, so a replay is never
-// stale.
+// that comes a second time, argument for argument, becomes a CUDA graph: no replay is stale.
 class StreamQueue final : public Queue {
  public:
   static constexpr size_t kMostGraphs = 64;
@@ -35,7 +34,7 @@ class StreamQueue final : public Queue {
   };
 
   void Submit(const void* kernel, const LaunchShape& shape,
-              std::span<const Argument> arguments) override;
+              std::initializer_list<Argument> arguments) override;
   void LaunchNoted(cudaStream_t stream);
   // Null if the noted launches are new.
   cudaGraphExec_t GraphOfNoted();

@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kVectorThreads, 2) VectorKernel(const Job job,
 }
 
 template <typename Team>
-void LaunchVectors(Queue& queue, Job job) {
+void LaunchVectors(Queue& queue, const Job& job) {
   constexpr int kTeamsInWarp = kWarpLanes / Team::kLanes;
   const int spans_per_group = CeilDiv(job.cols, kSpanInputs) * (job.up_offset != 0 ? 2 : 1);
   // Short rows go several groups to a block, so that it has at least eight items.
@@ -71,10 +71,8 @@ void LaunchVectors(Queue& queue, Job job) {
   if (partials_bytes + teams * stage_bytes > kVectorSharedBytes) teams /= 2;
   // The fewest teams that need no more rounds.
   teams = RoundUp(CeilDiv(items, CeilDiv(items, teams)), kTeamsInWarp);
-  const dim3 grid = GridFor(job, groups * kRowGroup);
-  queue.Launch(VectorKernel<Team>,
-               {grid, dim3(teams * Team::kLanes), partials_bytes + teams * stage_bytes}, job,
-               stage_bytes);
+  LaunchJob(queue, VectorKernel<Team>, job, groups * kRowGroup, teams * Team::kLanes,
+            partials_bytes + teams * stage_bytes, stage_bytes);
 }
 
 }  // namespace shoal::cuda

@@ -17,7 +17,8 @@ function(shoal_add_cuda_test name)
   add_dependencies(gpu_tests ${name}_on_gpu)
 endfunction()
 
-shoal_add_cuda_test(cuda_device_test SOURCES device_test.cc EMULATOR_SOURCES device_faults_test.cc)
+shoal_add_cuda_test(cuda_device_test SOURCES device_test.cc launch_test.cc
+  EMULATOR_SOURCES device_faults_test.cc)
 
 add_executable(shoal_without_cuda)
 target_link_libraries(shoal_without_cuda PRIVATE shoal_cli)

@@ -1,8 +1,11 @@
 // What only the emulator can show of the device.
 
+#include <csignal>
+
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/stream_queue.h"
 #include "kernels/open_device.h"
+#include "kernels/self_test.h"
 #include "tests/cuda/device_trials.h"
 #include "tests/emulator/emulator.h"
 #include "tests/support/status_matchers.h"
@@ -77,6 +80,22 @@ TEST_F(EmulatedDevice, WaitsOnlyUntilItsDeadline) {
               FailsWith("cuda:1 did not finish its work within 10ms"));
   done = 1;
   EXPECT_EQ(device->Wait(after, absl::Minutes(1)), absl::OkStatus());
+}
+
+TEST_F(EmulatedDevice, LeavesStopSignalsToTheProgram) {
+  Open({});
+  EXPECT_EQ(emulator::CountsSoFar().starts_open_to_signals, 0);
+  sigset_t blocked;
+  pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  EXPECT_FALSE(sigismember(&blocked, SIGTERM));
+}
+
+// A large card chooses other launches than a small one.
+TEST_F(EmulatedDevice, TheSelfTestReachesThePromptKernelsOfAnH100) {
+  const std::unique_ptr<Device> device = Open({.cards = {90, 90}, .multiprocessors = 132});
+  ASSERT_EQ(SelfTest::Pass(*device).status(), absl::OkStatus());
+  EXPECT_THAT(emulator::BarriersReached(),
+              testing::Contains(testing::StartsWith("quantized_tiles.cu")));
 }
 
 TEST_F(EmulatedDevice, KeepsItsFirstError) {

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <random>
 #include <thread>
 
 #include "kernels/checksum.h"
 #include "kernels/open_device.h"
+#include "kernels/self_test.h"
 #include "tests/cuda/device_trials.h"
 #include "tests/support/status_matchers.h"
 
@@ -138,6 +140,18 @@ TEST_F(CudaDevice, LoadsRowsFromSeveralThreads) {
   EXPECT_EQ(Read(total.bytes().as<uint64_t>().data), sums[0] + sums[1] + sums[2]);
   EXPECT_THAT(device_->LoadRows(matrix, 1, rows.first(row_bytes)),
               FailsWith("not whole row groups"));
+}
+
+// A card's NaN has other bits than the CPU's, so one in a result would fail a sound card.
+TEST_F(CudaDevice, PassesASelfTestThatHoldsNoNan) {
+  EXPECT_EQ(SelfTest::Pass(*device_).value().Repeat(), absl::OkStatus());
+  const std::unique_ptr<Device> cpu = OpenDevice({}).value();
+  const auto results = Exercises::Create(*cpu, KernelScope::Everything()).value()->Run().value();
+  for (const Exercises::Result& result : results) {
+    std::vector<float> values(result.bytes.size() / sizeof(float));
+    std::memcpy(values.data(), result.bytes.data(), result.bytes.size());
+    EXPECT_TRUE(std::ranges::none_of(values, [](float x) { return std::isnan(x); })) << result.name;
+  }
 }
 
 TEST_F(CudaDevice, AddsUpLaps) {

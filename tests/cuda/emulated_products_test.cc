@@ -18,7 +18,8 @@ using Scenario = std::function<Results(Device&)>;
 
 Scenario Multiplying(DType type, int rows, int spans, int tokens) {
   return [=](Device& device) {
-    return MatMulCase{{type}, rows, spans * 256}.Run(device, RandomFloats(tokens * spans * 256, 1));
+    // With the weights' seed, the first sum's terms would all be squares.
+    return MatMulCase{{type}, rows, spans * 256}.Run(device, RandomFloats(tokens * spans * 256, 9));
   };
 }
 
@@ -56,6 +57,19 @@ TEST_F(EmulatedProductsTest, OtherGenerationsAgree) {
           EXPECT_TRUE(SameBits(out, expected));
         }
       }
+    }
+  }
+}
+
+TEST_F(EmulatedProductsTest, AMatrixMayBeTallerThanAGrid) {
+  for (DType type : {DType::kQ8_0, DType::kF16}) {
+    for (int tokens : {1, 33}) {
+      const Scenario scenario = [=](Device& device) {
+        return MatMulCase{{type, type}, 300, 32, 2, /*has_bias=*/true}.Run(
+            device, RandomFloats(tokens * 2 * 32, 4));
+      };
+      EXPECT_TRUE(SameBits(RunOn({.grid_y = 2}, scenario).value(), RunOn({}, scenario).value()))
+          << InfoOf(type).name << " " << tokens;
     }
   }
 }

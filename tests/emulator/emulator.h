@@ -20,6 +20,9 @@ namespace shoal::emulator {
 struct Settings {
   std::vector<int> cards = {86, 86};  // Compute capabilities. CUDA_VISIBLE_DEVICES picks from them.
   uint64_t memory = uint64_t{4} << 30;
+  // Few, so that launches sized by them stay quick. An H100 has 132.
+  int multiprocessors = 2;
+  int grid_y = 65535;           // The most blocks along y.
   int driver = CUDART_VERSION;  // Zero for none.
   int error = 0;                // What starting the runtime gives.
   int kernel_error = 0;         // What loading a kernel gives.
@@ -47,6 +50,8 @@ struct Counts {
   int64_t graph_launches = 0;
   int64_t live_graphs = 0;
   int64_t device_allocations = 0;
+  // Calls of cudaGetDeviceCount whose helper threads, in a real driver, could take a SIGTERM.
+  int starts_open_to_signals = 0;
 };
 Counts CountsSoFar();
 

@@ -2,6 +2,9 @@
 
 #include "tests/emulator/runtime.h"
 
+#include <pthread.h>
+
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -33,6 +36,8 @@ Settings SettingsFromEnvironment() {
   Settings settings;
   if (const char* cards = std::getenv("SHOAL_EMULATOR_CARDS")) settings.cards = Numbers(cards);
   ReadVariable("SHOAL_EMULATOR_MEMORY", settings.memory);
+  ReadVariable("SHOAL_EMULATOR_MULTIPROCESSORS", settings.multiprocessors);
+  ReadVariable("SHOAL_EMULATOR_GRID_Y", settings.grid_y);
   ReadVariable("SHOAL_EMULATOR_DRIVER", settings.driver);
   ReadVariable("SHOAL_EMULATOR_ERROR", settings.error);
   ReadVariable("SHOAL_EMULATOR_KERNEL_ERROR", settings.kernel_error);
@@ -75,8 +80,7 @@ cudaError_t WithCard(int ordinal, const std::function<cudaError_t(const Card&)>&
   return body(runtime.cards[ordinal]);
 }
 
-// Small, so that launches sized by them stay quick.
-constexpr int kMultiprocessors = 2;
+// Small, so that what is sized by it stays quick.
 constexpr int kCacheBytes = 16 << 10;
 
 }  // namespace
@@ -152,6 +156,9 @@ cudaError_t cudaRuntimeGetVersion(int* runtimeVersion) {
 
 cudaError_t cudaGetDeviceCount(int* count) {
   return emulator::WithCard(0, [&](const Card&) {
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+    emulator::TheRuntime().counts.starts_open_to_signals += sigismember(&blocked, SIGTERM) == 0;
     *count = static_cast<int>(emulator::TheRuntime().cards.size());
     return cudaSuccess;
   });
@@ -177,7 +184,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
     prop->major = card.capability / 10;
     prop->minor = card.capability % 10;
     prop->totalGlobalMem = emulator::TheRuntime().settings.memory;
-    prop->multiProcessorCount = emulator::kMultiprocessors;
+    prop->multiProcessorCount = emulator::TheRuntime().settings.multiprocessors;
+    prop->maxGridSize[1] = emulator::TheRuntime().settings.grid_y;
     prop->l2CacheSize = emulator::kCacheBytes;
     prop->sharedMemPerBlockOptin = emulator::MostSharedBytes(card.capability);
     prop->pciBusID = card.physical + 1;

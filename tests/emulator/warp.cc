@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 
@@ -59,15 +60,41 @@ struct S8 {
   using Sum = int32_t;
   static constexpr int kPerRegister = 4;
   static Number Get(uint32_t bits, int j) { return static_cast<int8_t>(bits >> 8 * j); }
+
+  template <int kDepth>
+  static Sum Add(Sum sum, const Number* row, const Number* column) {
+    for (int k = 0; k < kDepth; ++k) sum += row[k] * column[k];
+    return sum;
+  }
 };
 
-// No card's rounding is documented, so this one rounds as no chain of multiply-adds does.
+double WithoutLowBits(double x, int bits) {
+  return std::bit_cast<double>(std::bit_cast<uint64_t>(x) >> bits << bits);
+}
+
+// No card's rounding is documented. Those that have been measured cut each term to 23 to 25 bits
+// below the largest, add exactly, and round toward zero. So does this one, with 24.
 template <float (*kToFloat)(uint16_t)>
 struct Float16 {
   using Number = double;
   using Sum = float;
   static constexpr int kPerRegister = 2;
   static Number Get(uint32_t bits, int j) { return kToFloat(bits >> 16 * j); }
+
+  template <int kDepth>
+  static Sum Add(Sum start, const Number* row, const Number* column) {
+    double plain = start;
+    double largest = std::abs(start);
+    for (int k = 0; k < kDepth; ++k) {
+      plain += row[k] * column[k];
+      largest = std::max(largest, std::abs(row[k] * column[k]));
+    }
+    if (largest == 0 || !std::isfinite(plain)) return static_cast<float>(plain);
+    const double units = 0x1p24 / WithoutLowBits(largest, 52);
+    auto sum = static_cast<int64_t>(start * units);
+    for (int k = 0; k < kDepth; ++k) sum += static_cast<int64_t>(row[k] * column[k] * units);
+    return static_cast<float>(WithoutLowBits(static_cast<double>(sum) / units, 52 - 23));
+  }
 };
 
 // The layouts agree with CuTe's mma_traits_sm75.hpp and mma_traits_sm80.hpp.
@@ -94,11 +121,7 @@ void ResolveMma(void* const* requests, uint32_t lanes) {
   for (int lane = 0; lane < kLanes; ++lane) {
     auto* c = static_cast<typename Type::Sum*>(static_cast<Fragments*>(requests[lane])->c);
     for (int i = 0; i < 2 * kHalves; ++i) {
-      const auto* row = a[lane / 4 + 8 * (i / 2)];
-      const auto* column = b[2 * (lane % 4) + i % 2];
-      decltype(row[0] * column[0]) sum = c[i];
-      for (int k = 0; k < kDepth; ++k) sum += row[k] * column[k];
-      c[i] = static_cast<typename Type::Sum>(sum);
+      c[i] = Type::template Add<kDepth>(c[i], a[lane / 4 + 8 * (i / 2)], b[2 * (lane % 4) + i % 2]);
     }
   }
 }

@@ -71,7 +71,7 @@ bool Suits(cudaMemcpyKind kind, Place from, Place to) {
 bool WithinLimits(dim3 grid, dim3 block) {
   const uint64_t threads = uint64_t{block.x} * block.y * block.z;
   return threads >= 1 && threads <= 1024 && block.z <= 64 && grid.x >= 1 && grid.x <= INT32_MAX &&
-         grid.y >= 1 && grid.y <= 65535 && grid.z >= 1 && grid.z <= 65535;
+         grid.y >= 1 && grid.y <= TheRuntime().settings.grid_y && grid.z >= 1 && grid.z <= 65535;
 }
 
 // A launch's own copy.
