@@ -46,10 +46,9 @@ def check(source: Path, settings: str, inputs: list[str]) -> bool:
     stamp = PASSED / key.hexdigest()
     if stamp.exists():
         return True
-    command = [TIDY, "--quiet", "-p", str(BUILD), str(source)]
-    if source.suffix == ".cu":
-        # GCC and nvcc have it, and Clang does not.
-        command.append("--extra-arg=-D__builtin_clear_padding(x)=(void)(x)")
+    # GCC and nvcc have this built-in, and Clang does not.
+    stand_in = "--extra-arg=-D__builtin_clear_padding(x)=(void)(x)"
+    command = [TIDY, "--quiet", "-p", str(BUILD), stand_in, str(source)]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)

@@ -52,7 +52,7 @@ class Queue {
   virtual void Fail(std::string_view message) = 0;
 
  private:
-  // Outside a union, GCC 12 and 13 clear the wrong bytes after a long array of structs.
+  // Outside a union, GCC 12 clears the wrong bytes after a long array of structs.
   template <typename T>
   union InUnion {
     T value;
