@@ -130,7 +130,7 @@ __device__ __forceinline__ void AddSpan(const Fragments<32>& w, const InputSpan<
 }
 
 template <int kValues>
-__device__ __forceinline__ void AddSpan(const Work& work, const Tile<kValues>& tile, int group,
+__device__ __forceinline__ void AddTile(const Work& work, const Tile<kValues>& tile, int group,
                                         Totals& totals) {
   const Fragments<kValues> w(tile.weights + group * kRowGroup);
   const DType type = work.target().type;
@@ -183,7 +183,7 @@ __global__ void __launch_bounds__(kThreads, 3) QuantizedTileKernel(const Job job
     LoadWeights(work, span, tile);
     WaitForWords();
     __syncthreads();
-    if (warp < work.groups()) AddSpan(work, tile, warp, totals);
+    if (warp < work.groups()) AddTile(work, tile, warp, totals);
     __syncthreads();
   }
 
