@@ -158,10 +158,11 @@ void AddRoutes(Service& service, HttpRouter& router) {
   using Http = const HttpRequest&;
   const auto add = [&](const char* method, const char* pattern,
                        std::function<Answer(Http, Id)> handler) {
-    router.Add(method, pattern, [handler = std::move(handler)](Http http) {
+    const auto respond = [handler = std::move(handler)](Http http) {
       Answer answer = handler(http, Field(http.parameters, "id"));
       return answer.ok() ? *std::move(answer) : Refusal(answer.status());
-    });
+    };
+    router.Add(method, pattern, respond, HttpRouter::Lane::kDisk);
   };
   Store& store = service.store();
 

@@ -116,9 +116,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
     });
   }
 
+  // Where this turn's stream or upload runs.
+  Lane BodyLane() const {
+    return turn_->route != nullptr && turn_->route->lane == Lane::kDisk ? Lane::kDisk
+                                                                        : Lane::kStreams;
+  }
+
   // Streams and uploads may block as they are destroyed.
   void Discard(std::shared_ptr<void> thing) {
-    if (thing) site_.post(Lane::kStreams, [thing = std::move(thing)] {});
+    if (thing) site_.post(BodyLane(), [thing = std::move(thing)] {});
   }
 
   void AwaitRequest() {
@@ -174,7 +180,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     Enter(Phase::kBody);
     if (turn_->route->upload) {
       Delegate<HttpRouter::UploadOrRefusal>(
-          Lane::kPool,
+          BodyLane(),
           [route = turn_->route, held = turn_->held] { return route->upload(held->request); },
           &Connection::OnUploadOpened);
     } else if (head.content_length.value_or(0) > kMaxBodyBytes) {
@@ -219,29 +225,31 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void FeedUpload(std::string bytes) {
     if (!bytes.empty()) {
       Delegate<std::optional<HttpResponse>>(
-          Lane::kPool,
+          BodyLane(),
           [upload = turn_->upload, bytes = std::move(bytes)] { return upload->Write(bytes); },
           &Connection::RespondIfAny);
     } else if (turn_->reader.done()) {
       Enter(Phase::kAnswering);
       Delegate<HttpResponse>(
-          Lane::kPool, [upload = std::move(turn_->upload)] { return upload->Finish(); },
+          BodyLane(), [upload = std::move(turn_->upload)] { return upload->Finish(); },
           &Connection::Respond);
     }
   }
 
   void Handle() {
     const HttpRouter::Route* route = turn_->route;
-    const int queued = route->lane == Lane::kPool ? 1 : 0;
-    if (queued > 0 && site_.queued >= kMaxQueued) {
+    std::atomic<int>& queue =
+        route->lane == Lane::kDisk ? site_.queued_for_disk : site_.queued_for_pool;
+    const int queued = route->lane == Lane::kPool || route->lane == Lane::kDisk ? 1 : 0;
+    if (queued > 0 && queue >= kMaxQueued) {
       return Refuse(429, absl::StrCat(kMaxQueued, " requests are already waiting to be read"));
     }
-    site_.queued += queued;
+    queue += queued;
     Enter(Phase::kAnswering);
     Delegate<HttpResponse>(
         route->lane,
-        [this, route, queued, held = std::move(turn_->held)] {
-          site_.queued -= queued;
+        [this, route, &queue, queued, held = std::move(turn_->held)] {
+          queue -= queued;
           // Clients that time out and retry must not pile up work for the pool.
           if (peer_finished_ && !held->request.body.empty()) {
             return site_.router.refuse(400, "the client closed its side before the response");
@@ -301,7 +309,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!turn_->stream || peer_finished_ || !(turn_->woken || turn_->idle)) return;
     turn_->woken = false;
     Delegate<ResponseStream::Part>(
-        Lane::kStreams,
+        BodyLane(),
         [stream = turn_->stream, idle = std::exchange(turn_->idle, false)] {
           return stream->Next(idle);
         },

@@ -35,7 +35,9 @@ struct HttpSite {
   std::function<void(HttpRouter::Lane, std::function<void()>)> post;
 
   std::atomic<int> answering = 0;  // Requests that have been read, and not yet answered in full.
-  std::atomic<int> queued = 0;     // Of those, the ones waiting for the pool.
+  // Of those, the ones waiting for the pool, and for the disk's lane.
+  std::atomic<int> queued_for_pool = 0;
+  std::atomic<int> queued_for_disk = 0;
   std::atomic<size_t> body_bytes = 0;  // Held for handlers.
 };
 

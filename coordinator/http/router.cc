@@ -63,7 +63,8 @@ void HttpRouter::Add(std::string method, std::string pattern, Handler handler, L
 }
 
 void HttpRouter::AddUpload(std::string method, std::string pattern, UploadHandler handler) {
-  routes_.push_back({std::move(method), std::move(pattern), nullptr, std::move(handler)});
+  routes_.push_back(
+      {std::move(method), std::move(pattern), nullptr, std::move(handler), Lane::kDisk});
 }
 
 std::variant<const HttpRouter::Route*, HttpResponse> HttpRouter::Admit(absl::string_view target,

@@ -26,7 +26,8 @@ class HttpRouter {
     kNetwork,  // Must not block at all.
     kProbes,   // Health and metrics: may wait for a lock.
     kPool,     // May block.
-    kStreams,  // ResponseStream's.
+    kStreams,  // The ResponseStreams of the lanes above.
+    kDisk,     // May block for long. Its routes' uploads and streams stay on it too.
   };
 
   struct Route {
@@ -39,7 +40,7 @@ class HttpRouter {
 
   // The handler gets the whole body, of at most 8 MiB.
   void Add(std::string method, std::string pattern, Handler handler, Lane lane = Lane::kPool);
-  // The body may have any size: a limit is the upload's business.
+  // On the disk's lane. The body may have any size: a limit is the upload's business.
   void AddUpload(std::string method, std::string pattern, UploadHandler handler);
 
   // Takes a request whose body has not been read, and fills in its path, query and parameters.

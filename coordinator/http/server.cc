@@ -30,6 +30,7 @@ constexpr std::chrono::milliseconds kAcceptPause(100);
 constexpr absl::Duration kShutdownGrace = absl::Milliseconds(500);
 constexpr int kPoolThreads = 4;
 constexpr int kStreamThreads = 2;
+constexpr int kDiskThreads = 2;
 
 // The usual soft limit is 1,024, for the sake of select(), which nothing here uses.
 void RaiseOpenFileLimit() {
@@ -109,13 +110,17 @@ class TlsWire final : public SocketWire<asio::ssl::stream<Tcp::socket>> {
 
 struct Lanes {
   void Post(Lane lane, std::function<void()> task) {
-    if (lane == Lane::kNetwork) {
-      asio::post(network, std::move(task));
-    } else {
-      asio::post(lane == Lane::kProbes ? probes
-                 : lane == Lane::kPool ? pool
-                                       : streams,
-                 std::move(task));
+    switch (lane) {
+      case Lane::kNetwork:
+        return asio::post(network, std::move(task));
+      case Lane::kProbes:
+        return asio::post(probes, std::move(task));
+      case Lane::kPool:
+        return asio::post(pool, std::move(task));
+      case Lane::kStreams:
+        return asio::post(streams, std::move(task));
+      case Lane::kDisk:
+        return asio::post(disk, std::move(task));
     }
   }
 
@@ -124,6 +129,7 @@ struct Lanes {
   asio::thread_pool probes{1};
   asio::thread_pool pool{kPoolThreads};
   asio::thread_pool streams{kStreamThreads};
+  asio::thread_pool disk{kDiskThreads};
 };
 
 // Outlives the lanes, for the sake of whoever still holds a request's `wake`.

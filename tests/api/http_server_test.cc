@@ -83,6 +83,34 @@ class CountingUpload final : public Upload {
   Tally& tally_;
 };
 
+// Stands for a disk that hangs in `call`.
+class Stall final : public ResponseStream, public Upload {
+ public:
+  Stall(std::string call, std::function<void()> wait)
+      : call_(std::move(call)), wait_(std::move(wait)) {}
+  ~Stall() override { At("destroy"); }
+
+  Part Next(bool /*idle*/) override {
+    At("next");
+    return {"done.", Then::kEnd};
+  }
+  std::optional<HttpResponse> Write(absl::string_view /*bytes*/) override {
+    At("write");
+    return std::nullopt;
+  }
+  HttpResponse Finish() override {
+    At("finish");
+    return {200, "done."};
+  }
+  void At(absl::string_view call) const {
+    if (call == call_) wait_();
+  }
+
+ private:
+  const std::string call_;
+  const std::function<void()> wait_;
+};
+
 class HttpServerTest : public testing::Test {
  protected:
   HttpServerTest() {
@@ -189,6 +217,45 @@ TEST_F(HttpServerTest, ProbesAnswerWhileThePoolIsBusy) {
   EXPECT_THAT(Peer(*server_, "GET /probe HTTP/1.0\r\n\r\n").Read(), EndsWith("ok."));
   release_.Notify();
   for (Peer& peer : waiting) EXPECT_THAT(peer.Read(), EndsWith("done."));
+}
+
+TEST(HttpLanes, AStalledDiskHoldsUpNoOtherHandlerOrStream) {
+  for (const auto& [method, call] : {std::pair("GET", "open"),
+                                     {"GET", "next"},
+                                     {"GET", "destroy"},
+                                     {"POST", "open"},
+                                     {"POST", "write"},
+                                     {"POST", "finish"}}) {
+    SCOPED_TRACE(absl::StrCat(method, " ", call));
+    absl::Notification release;
+    const auto open = [&, call = call](const HttpRequest&) {
+      auto stall = std::make_shared<Stall>(call, [&] { release.WaitForNotification(); });
+      stall->At("open");
+      return stall;
+    };
+    HttpRouter router;
+    router.AddUpload("POST", "/disk", open);
+    router.Add(
+        "GET", "/disk",
+        [&](const HttpRequest& request) { return HttpResponse{.stream = open(request)}; },
+        HttpRouter::Lane::kDisk);
+    router.Add("GET", "/chat", [](const HttpRequest&) {
+      return HttpResponse{.stream = std::make_shared<Stall>("", nullptr)};
+    });
+    const auto server = HttpServer::Start({"127.0.0.1", 0}, std::move(router)).value();
+    std::vector<Peer> waiting;
+    waiting.reserve(16);
+    for (int i = 0; i < 16; ++i) {
+      waiting.emplace_back(*server,
+                           absl::StrCat(method, " /disk HTTP/1.0\r\nContent-Length: 1\r\n\r\na"));
+    }
+    // Several, since the first may overtake them.
+    for (int i = 0; i < 8 && !HasFailure(); ++i) {
+      EXPECT_THAT(Peer(*server, "GET /chat HTTP/1.0\r\n\r\n").Read(), EndsWith("done."));
+    }
+    release.Notify();
+    for (Peer& peer : waiting) EXPECT_THAT(peer.Read(), EndsWith("done."));
+  }
 }
 
 TEST_F(HttpServerTest, StoppingDestroysOpenStreams) {

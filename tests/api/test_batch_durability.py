@@ -2,14 +2,16 @@
 
 import math
 import random
+import select
 import shlex
 import shutil
 import signal
+import sqlite3
 import struct
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import openai
@@ -181,6 +183,21 @@ def test_an_unusable_state_directory_fails_only_batch_calls(model: Path, tmp_pat
         with pytest.raises(openai.BadRequestError, match="cannot be kept in .*Not a directory"):
             submit(running, prompts(1))
         assert "--state-dir" in command(running.grpc, "list").stderr
+
+
+def test_a_locked_store_holds_up_no_completion(model: Path, tmp_path: Path) -> None:
+    with Cluster(model, tmp_path, *ONE_THREAD) as running, ExitStack() as stack:
+        wait(running, submit(running, prompts(1)).id)
+        waiting = [stack.enter_context(running.connect()) for _ in range(16)]
+        with closing(sqlite3.connect(tmp_path / "state/batches/batches.db", PATIENCE)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            for connection in waiting:
+                connection.sendall(b"GET /v1/batches HTTP/1.0\r\n\r\n")
+            for _ in range(4):
+                running.client.completions.create(model="tiny", prompt="hi", max_tokens=1)
+            # On a slow host a few may have given up on the lock.
+            assert len(select.select(waiting, [], [], 0)[0]) < 8
+        assert waiting[-1].recv(12) == b"HTTP/1.1 200"
 
 
 @pytest.fixture
