@@ -117,8 +117,7 @@ absl::StatusOr<v1::Batch> Client::WaitForBatch(const std::string& id, const OnPr
         GetBatch(id, {std::min(kAnswerTimeout, limits.deadline - absl::Now()), call.stop});
     const absl::Status& status = job.status();
     if (job.ok()) heard = absl::Now();
-    const bool away = absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
-                      absl::IsCancelled(status);
+    const bool away = absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
     if (job.ok() ? job->ended_at() != 0 : !away || absl::Now() - heard > kLongestAbsence) {
       return job;
     }

@@ -17,13 +17,13 @@ absl::StatusOr<v1::GenerateResponse> Reply(Connection& connection, Method method
                                            const CallOptions& call) {
   SHOAL_RETURN_IF_ERROR(CheckText(request));
   v1::GenerateResponse whole;
+  bool cancelled = false;
   const auto read = [&](typename Connection::Attempt& attempt) {
     Stub stub(attempt.channel);
     const auto reader = (stub.*method)(&attempt.context, request);
     whole.Clear();
     std::string text;
     std::string reasoning;
-    bool cancelled = false;
     for (v1::GenerateResponse response; reader->Read(&response);) {
       cancelled |= call.stop.stop_requested();
       if (cancelled) continue;
@@ -38,11 +38,11 @@ absl::StatusOr<v1::GenerateResponse> Reply(Connection& connection, Method method
     whole.set_text(std::move(text));
     whole.set_reasoning_content(std::move(reasoning));
     const grpc::Status status = reader->Finish();
-    return cancelled ? grpc::Status(grpc::StatusCode::CANCELLED, "the request was cancelled")
-                     : status;
+    return cancelled ? grpc::Status() : status;
   };
   SHOAL_RETURN_IF_ERROR(
       connection.Run(Connection::Kind::kReply, {call, absl::InfiniteDuration()}, read));
+  if (cancelled) return absl::CancelledError("the request was cancelled");
   return whole;
 }
 

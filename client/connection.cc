@@ -132,6 +132,11 @@ absl::Status Client::Connection::TryOnce(Kind kind, const CallLimits& limits, co
   last |= current.last;
   if (ended.ok()) return absl::OkStatus();
   SHOAL_RETURN_IF_ERROR(limits.Check());
+  // This side did not ask for it, and a server that shuts down cancels the calls that remain.
+  if (ended.error_code() == grpc::StatusCode::CANCELLED) {
+    return absl::UnavailableError(
+        absl::StrCat("the cluster at ", server_.ToString(), " dropped the call"));
+  }
   if (ended.error_code() != grpc::StatusCode::UNAVAILABLE ||
       current.channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY) {
     return FromGrpc(ended);

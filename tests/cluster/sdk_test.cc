@@ -79,7 +79,8 @@ class FlakyServer : public v1::Inference::Service, public v1::Batches::Service {
 TEST(Sdk, RetriesOnlyWhatIsSafeToRepeat) {
   FlakyServer server;
   const Client client = server.client();
-  for (const grpc::StatusCode code : {grpc::UNAVAILABLE, grpc::RESOURCE_EXHAUSTED}) {
+  for (const grpc::StatusCode code :
+       {grpc::UNAVAILABLE, grpc::RESOURCE_EXHAUSTED, grpc::CANCELLED}) {
     server.Fail(2, code);
     EXPECT_OK(client.Generate({}, [](const auto&) { return true; }));
     EXPECT_EQ(server.calls(), 3);
@@ -100,7 +101,13 @@ TEST(Sdk, RetriesOnlyWhatIsSafeToRepeat) {
   EXPECT_THAT(client.CreateBatch({}), FailsWith("no"));
   EXPECT_EQ(server.calls(), 1);
 
+  server.Fail(1, grpc::CANCELLED);
+  EXPECT_EQ(client.CreateBatch({}).status().code(), StatusCode::kUnavailable);
+  EXPECT_EQ(server.calls(), 1);
+
   server.Fail(0);
+  EXPECT_EQ(client.Chat({}, [](const auto&) { return false; }).status().code(),
+            StatusCode::kCancelled);
   EXPECT_EQ(client.WaitForBatch("a", nullptr, {absl::Milliseconds(100)}).status().code(),
             StatusCode::kDeadlineExceeded);
 }
