@@ -2,9 +2,11 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <iostream>
+#include <span>
 
 #include "absl/synchronization/mutex.h"
 #include "cli/command.h"
+#include "proto/secrets.h"
 #include "proto/transport.h"
 
 namespace shoal {
@@ -13,6 +15,19 @@ namespace {
 int Fail(absl::string_view message, int exit_code) {
   std::cerr << "shoal: " << Printable(message) << "\n";
   return exit_code;
+}
+
+// Other servers have such flags. The parser would refuse one too, but quote the secret.
+absl::Status RefuseSecretFlags(std::span<char*> words) {
+  for (const absl::string_view word : words) {
+    if (word == "--") break;
+    const absl::string_view flag = word.substr(0, word.find('='));
+    if (flag != "--api-key" && flag != "--cluster-token") continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "there is no ", flag, ", since every user of a host can read a command line; give ", flag,
+        "-file FILE, or set ", flag == "--api-key" ? kApiKeyVariable : kClusterTokenVariable));
+  }
+  return absl::OkStatus();
 }
 
 int Main(int argc, char** argv) {
@@ -39,7 +54,7 @@ int Main(int argc, char** argv) {
   add("batch", MakeBatchCommand(), "Submit and manage a running cluster's batch jobs");
   add("status", MakeStatusCommand(), "Show who holds what in a running cluster");
   add("rebalance", MakeRebalanceCommand(), "Move a running cluster's experts to suit their use");
-    add("drain", MakeDrainCommand(), "Move a worker's work to the others");
+  add("drain", MakeDrainCommand(), "Move a worker's work to the others");
   add("unquarantine", MakeUnquarantineCommand(), "Test a quarantined worker again, and readmit it");
   add("bench", MakeBenchCommand(), "Measure a running cluster's prefill and decode");
   add("doctor", MakeDoctorCommand(), "Test each of this host's devices, and say what is wrong");
@@ -49,6 +64,9 @@ int Main(int argc, char** argv) {
       app.get_subcommands([&](const CLI::App* command) { return command->check_name(argv[1]); })
           .empty()) {
     return Fail(absl::StrCat("there is no command '", argv[1], "' (see --help)"), 2);
+  }
+  if (const absl::Status refusal = RefuseSecretFlags({argv, argv + argc}); !refusal.ok()) {
+    return Fail(refusal.message(), 2);
   }
   try {
     app.parse(argc, argv);

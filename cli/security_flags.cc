@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_format.h"
+#include "common/random.h"
 #include "common/status_macros.h"
 #include "proto/secrets.h"
 
@@ -107,6 +109,16 @@ absl::StatusOr<Access> ServerSecurityFlags::Load(const Address& grpc, const Addr
   SHOAL_RETURN_IF_ERROR(WithContext(access.CheckGuards(Audience::kMembers, grpc), "--grpc"));
   SHOAL_RETURN_IF_ERROR(WithContext(access.CheckGuards(Audience::kClients, grpc), "--grpc"));
   SHOAL_RETURN_IF_ERROR(WithContext(access.CheckGuards(Audience::kClients, http), "--http"));
+  if (access.api_keys.empty() || !access.cluster_token.empty()) return access;
+  if (!with_local_workers) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        api_key_file.empty() ? kApiKeyVariable : "--api-key-file",
+        " sets API keys, so workers need a cluster token, or any client could join or drain. Make "
+        "one with `openssl rand -hex 32 > FILE`, and give the coordinator and every worker "
+        "--cluster-token-file FILE, or set SHOAL_CLUSTER_TOKEN"));
+  }
+  // Only this process and its own workers will know it.
+  access.cluster_token = absl::StrFormat("%016x%016x", RandomId(), RandomId());
   return access;
 }
 

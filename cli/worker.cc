@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "cli/command.h"
 #include "cli/devices.h"
@@ -60,6 +61,10 @@ class WorkerCommand final : public Command {
   absl::Status Run() override {
     if (name_.empty()) name_ = absl::StrCat(HostName(), "-", getpid());
     if (!IsValidUtf8(name_)) return absl::InvalidArgumentError("--name is not valid UTF-8");
+    // NCCL would listen on a network interface, even where only this host can reach the worker.
+    if (NamesLoopback(advertise_.empty() ? join_.ToString() : advertise_)) {
+      setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+    }
     SHOAL_ASSIGN_OR_RETURN(access_, member_.Load(/*for_workers=*/true));
     SHOAL_ASSIGN_OR_RETURN(credentials_, WorkerCredentials(access_, trust_));
     if (!model_.path.empty()) {

@@ -72,8 +72,11 @@ absl::Status Access::Admit(Audience audience, const Caller& caller) const {
                            "clients do when SHOAL_API_KEY is set"
                          : "the API key is wrong");
     }
-  } else if (!cluster_token.empty() && !has_token) {
-    constexpr char kHow[] = "; give --cluster-token-file FILE or set SHOAL_CLUSTER_TOKEN";
+  } else if (!has_token && !(cluster_token.empty() && api_keys.empty())) {
+    constexpr char kHow[] =
+        "; give this command and the coordinator the same --cluster-token-file FILE or "
+        "SHOAL_CLUSTER_TOKEN. A server that was started with API keys and no token lets nobody "
+        "else join or operate it";
     if (has_key) {
       return absl::PermissionDeniedError(
           absl::StrCat("this needs the cluster token, and an API key is not enough", kHow));

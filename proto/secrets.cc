@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/file.h"
@@ -18,6 +19,7 @@ namespace {
 
 constexpr size_t kMaxSecretBytes = 1024;
 constexpr size_t kMaxFileBytes = 1 << 20;
+constexpr char kBom[] = "\xEF\xBB\xBF";
 
 std::array<unsigned char, SHA256_DIGEST_LENGTH> DigestOf(absl::string_view text) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
@@ -28,7 +30,7 @@ std::array<unsigned char, SHA256_DIGEST_LENGTH> DigestOf(absl::string_view text)
 }  // namespace
 
 absl::StatusOr<std::string> CleanSecret(absl::string_view text) {
-  text = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+  text = absl::StripAsciiWhitespace(absl::StripPrefix(text, kBom));
   if (text.size() > kMaxSecretBytes ||
       !std::all_of(text.begin(), text.end(), absl::ascii_isgraph)) {
     return absl::InvalidArgumentError(absl::StrCat("a key or token is at most ", kMaxSecretBytes,
@@ -52,12 +54,16 @@ absl::StatusOr<std::vector<std::string>> ReadSecrets(const std::string& path,
     return absl::InvalidArgumentError(path + " is UTF-16; save it as UTF-8");
   }
   int number = 0;
-  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+  for (const absl::string_view line : absl::StrSplit(absl::StripPrefix(text, kBom), '\n')) {
+    ++number;
+    // Taken as a secret, a label such as #alice would be one that anybody can guess.
+    if (absl::StartsWith(absl::StripLeadingAsciiWhitespace(line), "#")) continue;
     const absl::StatusOr<std::string> secret = CleanSecret(line);
-    SHOAL_RETURN_IF_ERROR(WithContext(secret.status(), absl::StrCat(path, ", line ", ++number)));
+    SHOAL_RETURN_IF_ERROR(WithContext(secret.status(), absl::StrCat(path, ", line ", number)));
     if (!secret->empty()) secrets.push_back(*secret);
   }
-  if (secrets.empty()) return absl::InvalidArgumentError(path + " is empty");
+  if (secrets.empty())
+    return absl::InvalidArgumentError(path + " is empty, or every line begins with #");
   return secrets;
 }
 

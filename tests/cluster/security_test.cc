@@ -5,6 +5,7 @@
 #include <sched.h>
 
 #include <csignal>
+#include <cstdlib>
 
 #include "absl/strings/str_replace.h"
 #include "common/file.h"
@@ -68,8 +69,9 @@ class Security : public testing::Test {
  protected:
   TestModel model_;
   TempDir dir_;
-  const Words keys_ = {"--api-key-file", dir_.Write("keys", absl::StrCat("\xEF\xBB\xBF", kKey,
-                                                                         "\r\n\r\n", kOtherKey))};
+  const Words keys_ = {"--api-key-file",
+                       dir_.Write("keys", absl::StrCat("\xEF\xBB\xBF#alice\r\n", kKey,
+                                                       "\r\n\r\n # Bob's\r\n", kOtherKey))};
   const Words token_ = {"--cluster-token-file", dir_.Write("token", absl::StrCat(kToken, "\n"))};
 };
 
@@ -89,6 +91,9 @@ TEST_F(Security, WrongSettingsAreRefusedAtTheStart) {
       {serve + Words{"--http", "0.0.0.0:0", "--no-api-key"}, "absent"},
       {serve + Words{"--grpc", "localhost:0"}, "absent"},
       {worker + Words{"--advertise", "0.0.0.0"}, "its port for links: other hosts can reach"},
+      {serve + Words{"--grpc", "0.0.0.0:0"} + keys_, "so it needs a cluster token"},
+      {Words{"coordinator", "absent", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"} + keys_,
+       "--api-key-file sets API keys, so workers need a cluster token"},
       {serve + keys_ + Words{"--no-api-key"}, "not both"},
       {serve + token_ + Words{"--api-key-file", token_[1]}, "the same as the cluster token"},
       {serve + Words{"--api-key-file", dir_.Write("blank", "\r\n")}, "blank is empty"},
@@ -107,6 +112,11 @@ TEST_F(Security, WrongSettingsAreRefusedAtTheStart) {
     EXPECT_THAT(Outcome(Shoal(arguments)), AllOf(Refused(why), Not(HasSubstr("secret"))));
   }
   EXPECT_THAT(Outcome(Shoal(serve + Words{"--api-key-file", ""})), HasSubstr("name is empty"));
+  for (const Words& flag :
+       {Words{"--api-key", kKey}, Words{std::string("--cluster-token=") + kToken}}) {
+    EXPECT_THAT(Outcome(Shoal(serve + flag)),
+                AllOf(StartsWith("2 "), HasSubstr("-file FILE, or set"), Not(HasSubstr("secret"))));
+  }
 }
 
 TEST_F(Security, ClientsNeedAKeyAndMembersTheToken) {
@@ -117,7 +127,7 @@ TEST_F(Security, ClientsNeedAKeyAndMembersTheToken) {
   for (const char* secret : {kKey, kOtherKey, kToken}) {
     EXPECT_OK(Client(address, {.api_key = secret}).Generate(RandomRequest(1, 4, 2)));
   }
-  for (const char* secret : {"", "first-secret-ke", "first-secret-keyy"}) {
+  for (const char* secret : {"", "#alice", "first-secret-ke", "first-secret-keyy"}) {
     for (const char* method : {"/shoal.v1.Inference/Chat", "/shoal.v1.Batches/UploadFile",
                                "/shoal.v1.Admin/Drain", kReflection}) {
       EXPECT_EQ(Knock(address, method, {secret}).status().code(), StatusCode::kUnauthenticated);
@@ -163,6 +173,26 @@ TEST_F(Security, ClientsNeedAKeyAndMembersTheToken) {
 
   EXPECT_THAT(cluster.log(), Not(HasSubstr("secret-")));
   EXPECT_THAT(*ReadFile(absl::StrCat("/proc/", worker.pid(), "/cmdline")), Not(HasSubstr(kToken)));
+}
+
+TEST_F(Security, WithKeysAndNoTokenOnlyItsOwnWorkersJoinAndNobodyDrains) {
+  TestCluster cluster(Words{"serve", model_.path(), "--stages", "2"} + keys_, {.api_key = kKey});
+  cluster.AwaitLog("WORKER");
+  EXPECT_OK(cluster.client().Generate(RandomRequest(1, 4, 2)));
+  const std::string& address = cluster.address();
+  const v1::WorkerStatus worker = cluster.status().workers(0);
+  const auto explained = FailsWith("started with API keys and no token");
+  for (const char* secret : {"", kKey}) {
+    for (const char* method : {"/shoal.v1.Admin/Drain", "/shoal.cluster.Membership/Attend",
+                               "/shoal.cluster.ModelFiles/Fetch"}) {
+      EXPECT_THAT(Knock(address, method, {secret}), explained);
+    }
+    EXPECT_THAT(Knock(worker.address(), "/shoal.cluster.Peer/Link", {secret}), explained);
+  }
+  EXPECT_THAT(Outcome(Shoal({"drain", worker.name(), "--server", address}) + keys_),
+              Refused("an API key is not enough"));
+  EXPECT_THAT(Outcome(WorkerCommand(address, "a")), Refused("API keys and no token"));
+  EXPECT_THAT(Access{.api_keys = {kKey}}.Admit(Audience::kOperators, {}), explained);
 }
 
 TEST_F(Security, AWebPageCannotUseAServerThatHasNoKey) {
@@ -269,6 +299,10 @@ TEST_F(Security, SupervisedWorkersGetTheTokenAndTheTimeToDrain) {
   const v1::WorkerStatus child = cluster.status().workers(0);
   EXPECT_THAT(*ReadFile(absl::StrCat("/proc/", child.pid(), "/cmdline")),
               HasSubstr(absl::StrCat("--drain-timeout", std::string(1, '\0'), "60")));
+  if (std::getenv("NCCL_SOCKET_IFNAME") == nullptr) {
+    EXPECT_THAT(*ReadFile(absl::StrCat("/proc/", child.pid(), "/environ")),
+                HasSubstr("NCCL_SOCKET_IFNAME=lo"));
+  }
   // A child that cannot finish outlasts the 5 s that any child is given.
   kill(static_cast<pid_t>(child.pid()), SIGSTOP);
   parent.process().Signal(SIGTERM);
