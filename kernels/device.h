@@ -58,9 +58,9 @@ class Device {
   // Packs whole rows, given as model files store them, into a matrix with one head. They begin at
   // a multiple of kRowGroup, and end at one or at the last row. Returns when `rows` may be reused.
   // Any thread may call it, beside any other call, for rows that no queued work uses.
-  // The result is the checksum that the rows' groups, which lie together from the first row's
-  // offset
-  // in the file, should now have, with words numbered from the matrix's start.
+  // A group of rows lies at the offset that its first row has in the file. The result is the
+  // checksum that these rows' groups should now have, with the words numbered from the start of
+  // the matrix.
   virtual absl::StatusOr<uint64_t> LoadRows(const Matrix& matrix, int first_row,
                                             std::span<const std::byte> rows) = 0;
 
@@ -75,9 +75,9 @@ class Device {
   // clock. Both are in device memory, so work is timed without waiting for it.
   virtual void Lap(uint64_t* last, uint64_t* total) = 0;
 
-  // Brackets calls that are likely to recur unchanged, as a decode step's do, so that the device
-  // may
-  // replay them as one. Nothing between them may wait.
+  // Brackets calls that are likely to recur unchanged, as a decode step's do, so that the
+  // device may replay them as one.
+  // Nothing between them may wait.
   virtual void BeginRecurring() {}
   virtual void EndRecurring() {}
 
