@@ -17,11 +17,14 @@ class AdminService final : public v1::Admin::Service {
     return ToGrpc(moved.status());
   }
 
-   grpc::Status Drain(grpc::ServerContext* /*context*/, const v1::DrainRequest* request, v1::DrainResponse* /*response*/) override {
+  grpc::Status Drain(grpc::ServerContext* /*context*/, const v1::DrainRequest* request,
+                     v1::DrainResponse* /*response*/) override {
     return ToGrpc(coordinator_.Drain(*request));
   }
 
-  grpc::Status Unquarantine(grpc::ServerContext* /*context*/, const v1::UnquarantineRequest* request, v1::UnquarantineResponse* /*response*/) override {
+  grpc::Status Unquarantine(grpc::ServerContext* /*context*/,
+                            const v1::UnquarantineRequest* request,
+                            v1::UnquarantineResponse* /*response*/) override {
     return ToGrpc(coordinator_.Unquarantine(request->worker()));
   }
 

@@ -16,9 +16,8 @@ namespace shoal {
 struct Deployment {
   struct Part {
     Slice slice;
-        Footprint footprint;
+    Footprint footprint;
     std::string worker;
-
   };
 
   // Null for a spare.
@@ -62,7 +61,8 @@ cluster::Plan PlanMessage(const ServedModel& model, const Deployment& deployment
                           std::span<const Member> members);
 
 // Covers everything that decides the bits of a reply. `weights` is the sum of the members' digests.
-std::string FingerprintOf(const ServedModel& model, const Deployment& deployment, std::span<const Member> members, uint64_t weights);
+std::string FingerprintOf(const ServedModel& model, const Deployment& deployment,
+                          std::span<const Member> members, uint64_t weights);
 
 }  // namespace shoal
 

@@ -160,7 +160,7 @@ absl::Status Engine::OpenModel() {
 }
 
 absl::Status Engine::Load(const PlanView& view) {
-    loaded_bytes_ = 0;
+  loaded_bytes_ = 0;
   absl::Time reported = absl::Now();
   const auto progress = [&](uint64_t bytes) {
     loaded_bytes_ = bytes;

@@ -301,7 +301,7 @@ TEST(ViewPlan, RefusesAPlanThatIsNotWhole) {
   plan.set_kv_pages(1);
   plan.set_step_rows(8);
   cluster::Assignment& stage = *plan.add_workers();
-    stage.set_incarnation(1);
+  stage.set_incarnation(1);
   stage.set_device_kind("cpu");
   stage.set_end_layer(2);
   EXPECT_THAT(ViewPlan(plan, spec, 1), FailsWith("outside the model"));

@@ -25,7 +25,9 @@ class Scrubber {
 
  private:
   Scrubber(const Holdings& holdings, Checksummer checksummer)
-      : holdings_(&holdings), checksummer_(std::move(checksummer)), weights_(holdings.ListWeights()) {}
+      : holdings_(&holdings),
+        checksummer_(std::move(checksummer)),
+        weights_(holdings.ListWeights()) {}
 
   // Returns how many bytes it checked.
   absl::StatusOr<size_t> CheckPiece(size_t most_bytes);
@@ -35,7 +37,7 @@ class Scrubber {
   std::vector<Holdings::Sealed> weights_;
   size_t item_ = 0;
   size_t seal_ = 0;
-  size_t done_ = 0;  // Of that seal's bytes,
+  size_t done_ = 0;   // Of that seal's bytes,
   uint64_t sum_ = 0;  // and their checksum.
   uint64_t passes_ = 0;
 };
