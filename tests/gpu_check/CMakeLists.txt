@@ -3,7 +3,7 @@ add_custom_target(gpu_check_programs)
 add_dependencies(gpu_check_programs shoal gpu_bench gpu_tests)
 
 if(SHOAL_HAS_NCCL)
-  add_executable(link_test_on_gpu EXCLUDE_FROM_ALL link_test_on_gpu.cc ../worker/link_test.cc)
+  add_executable(link_test_on_gpu link_test_on_gpu.cc ../worker/link_test.cc)
   target_compile_options(link_test_on_gpu PRIVATE -O1)
   target_link_libraries(link_test_on_gpu PRIVATE shoal_link_end shoal_test_support GTest::gmock_main)
   shoal_use_gpu(link_test_on_gpu real)
