@@ -39,7 +39,8 @@ add_library(shoal_coordinator STATIC
   served_model.cc
   server.cc
   status_report.cc
-  survey.cc)
+  survey.cc
+  work_ledger.cc)
 target_link_libraries(shoal_coordinator
   PUBLIC shoal_planner shoal_proto shoal_model shoal_text
   PRIVATE shoal_batch

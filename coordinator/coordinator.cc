@@ -10,6 +10,7 @@
 #include "coordinator/fleet.h"
 #include "coordinator/scheduler.h"
 #include "coordinator/time_ledger.h"
+#include "coordinator/work_ledger.h"
 
 namespace shoal {
 namespace {
@@ -55,11 +56,13 @@ struct Coordinator::State final : Fleet::Listener {
     for (const Member* member : fleet.Planned()) {
       if (deployment.PartOf(*member)->slice.embeds()) first_stage = member->line;
     }
+    TakeSnapshot();
     on_readiness(true);
   }
 
   void OnPause() override {
     mutex.AssertHeld();
+    TakeSnapshot();  // Planning comes next, and a glance meanwhile must show the pause.
     ledger = {};
     rounds.Abandon();
     on_readiness(false);
@@ -89,6 +92,7 @@ struct Coordinator::State final : Fleet::Listener {
                  {layer.counts().data(), layer.counts().data() + layer.counts_size()});
     }
     if (usage.epoch() == fleet.epoch()) TimeLedger::Add(member, usage);
+    work.Add(member, usage, fleet.deployment());
   }
 
   void OnResult(Member& sender, const cluster::StepResult& result)
@@ -140,6 +144,29 @@ struct Coordinator::State final : Fleet::Listener {
     ledger.SetBusy(scheduler.steps_in_flight() > 0, absl::Now());
   }
 
+  std::shared_ptr<const Snapshot> TakeSnapshot() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    const auto taken = std::make_shared<Snapshot>();
+    const ExpertCounts chosen = counts.counts();
+    v1::ClusterStatus& status = taken->status;
+    fleet.WriteTo(status, chosen, ledger.busy_seconds());
+    status.set_running_requests(scheduler.running());
+    status.set_waiting_requests(scheduler.waiting());
+    const PagePool& pool = scheduler.pool();
+    status.set_kv_tokens(int64_t{kPageTokens} * pool.size());
+    status.set_kv_tokens_used(int64_t{kPageTokens} * (pool.size() - pool.available()));
+    status.set_kv_tokens_cached(int64_t{kPageTokens} * pool.cached());
+    taken->model = model.spec.name;
+    taken->fingerprint = fleet.fingerprint();
+    taken->running_interactive = scheduler.running_interactive();
+    taken->waiting_interactive = scheduler.waiting_interactive();
+    taken->kv_tokens_interactive = int64_t{kPageTokens} * scheduler.interactive_pages();
+    taken->expert_imbalance = ImbalanceOf(chosen);
+    work.Advance(fleet.roster().members(), fleet.deployment(), ledger.TakeBusySeconds());
+    taken->work = work.totals();
+    absl::MutexLock lock(&snapshot_mutex);
+    return snapshot = taken;
+  }
+
   const ServedModel& model;
   const Logger& log;
   const std::function<void(bool)> on_readiness;
@@ -151,13 +178,20 @@ struct Coordinator::State final : Fleet::Listener {
   CheckRounds rounds ABSL_GUARDED_BY(mutex);
   uint64_t doubts ABSL_GUARDED_BY(mutex) = 0;
   TimeLedger ledger ABSL_GUARDED_BY(mutex);
+  WorkLedger work ABSL_GUARDED_BY(mutex);
   Fleet fleet ABSL_GUARDED_BY(mutex);
   WorkerLine* first_stage ABSL_GUARDED_BY(mutex) = nullptr;  // While serving.
+
+  absl::Mutex snapshot_mutex ABSL_ACQUIRED_AFTER(mutex);
+  std::shared_ptr<const Snapshot> snapshot ABSL_GUARDED_BY(snapshot_mutex);
 };
 
 Coordinator::Coordinator(const ServedModel& model, const Logger& log,
                          std::function<void(bool)> on_readiness)
-    : state_(std::make_unique<State>(model, log, std::move(on_readiness))) {}
+    : state_(std::make_unique<State>(model, log, std::move(on_readiness))) {
+  absl::MutexLock lock(&state_->mutex);
+  state_->TakeSnapshot();
+}
 
 Coordinator::~Coordinator() = default;
 
@@ -270,6 +304,7 @@ void Coordinator::Tick(absl::Time now) {
     state.AdvanceRounds(now);
     state.SendSteps();
     state.ledger.Fade(state.fleet.roster().members());
+    state.TakeSnapshot();
   }
   if (now - state.counts_saved < kSavePeriod) return;
   state.counts_saved = now;
@@ -294,18 +329,18 @@ void Coordinator::CheckSoon() {
 }
 
 v1::ClusterStatus Coordinator::Status() const {
+  absl::MutexLock lock(&state_->mutex);
+  return state_->TakeSnapshot()->status;
+}
+
+std::shared_ptr<const Snapshot> Coordinator::Glance() const {
   State& state = *state_;
-  const ExpertCounts counts = state.counts.counts();
-  absl::MutexLock lock(&state.mutex);
-  v1::ClusterStatus status;
-  state.fleet.WriteTo(status, counts, state.ledger.busy_seconds());
-  status.set_running_requests(state.scheduler.running());
-  status.set_waiting_requests(state.scheduler.waiting());
-  const PagePool& pool = state.scheduler.pool();
-  status.set_kv_tokens(int64_t{kPageTokens} * pool.size());
-  status.set_kv_tokens_used(int64_t{kPageTokens} * (pool.size() - pool.available()));
-  status.set_kv_tokens_cached(int64_t{kPageTokens} * pool.cached());
-  return status;
+  if (state.mutex.TryLock()) {
+    state.TakeSnapshot();
+    state.mutex.Unlock();
+  }
+  absl::MutexLock lock(&state.snapshot_mutex);
+  return state.snapshot;
 }
 
 absl::StatusOr<int> Coordinator::context() const {

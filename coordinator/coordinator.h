@@ -19,6 +19,7 @@ class Join;
 class WorkerMessage;
 }  // namespace cluster
 class WorkerLine;
+struct Snapshot;
 
 // How long a request waits for a cluster that cannot serve.
 inline constexpr absl::Duration kWaitForWorkers = absl::Seconds(30);
@@ -62,6 +63,9 @@ class Coordinator {
   void CheckSoon();
 
   v1::ClusterStatus Status() const;
+  // Never waits: while a step or a plan is being made, it is the last that was taken, which is no
+  // older than the last Tick(), Status() or change of readiness.
+  std::shared_ptr<const Snapshot> Glance() const;
   // It never changes. UNAVAILABLE, with the reason, until a flag or the first plan has set it.
   absl::StatusOr<int> context() const;
   std::string fingerprint() const;

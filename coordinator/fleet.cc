@@ -26,6 +26,8 @@ constexpr int kVerdictsBeforeFailing = 8;
 // More than a heartbeat's period.
 constexpr absl::Duration kMissedHeartbeat = absl::Seconds(3);
 constexpr absl::Duration kSetAsideTime = absl::Minutes(5);
+// A replacement may have another name, and then nothing else would end the report.
+constexpr absl::Duration kLostShownTime = absl::Minutes(15);
 
 void Refuse(WorkerLine& line, absl::string_view cause) {
   cluster::CoordinatorMessage message;
@@ -523,6 +525,7 @@ void Fleet::LoseSilentWorkers(absl::Time now) {
 
 void Fleet::Tick(absl::Time now, bool busy) {
   LoseSilentWorkers(now);
+  if (serving()) roster_.ForgetLostBefore(now - kLostShownTime);
   for (Member& member : roster_.members()) {
     if (member.set_aside && now > member.set_aside->until) member.set_aside.reset();
   }

@@ -5,9 +5,14 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "shoal/v1/inference.pb.h"
+#include "absl/time/time.h"
 
 namespace shoal {
+
+namespace batch {
+struct Progress;
+}  // namespace batch
+struct Snapshot;
 
 // The cluster's Prometheus metrics. Thread-safe.
 class Metrics {
@@ -15,11 +20,16 @@ class Metrics {
   Metrics();
   ~Metrics();
 
-  void CountToken();
-  void CountRequest(const absl::Status& status, const v1::Summary& summary);
+  // The events of a request. A batch row is in the `background`, and is timed apart.
+  void CountRefusal();
+  void CountStart(bool background, absl::Duration queued, int prompt_tokens, int cached_tokens);
+  // `waited` is since the token before or, for the `first`, since the request arrived.
+  void CountToken(bool background, bool first, absl::Duration waited);
+  void CountPreemption(bool background);
+  void CountEnd(bool background, const absl::Status& status, absl::Duration took);
 
-  // The text exposition, with gauges taken from `status`.
-  std::string Scrape(const v1::ClusterStatus& status);
+  // The text exposition.
+  std::string Scrape(const Snapshot& cluster, const batch::Progress& jobs) const;
 
  private:
   struct Instruments;

@@ -23,6 +23,9 @@ class RequestObserver {
  public:
   virtual ~RequestObserver() = default;
 
+  // Once, when its first step is sent. `cached_tokens` of its prompt need no computing.
+  virtual void OnStart(int /*cached_tokens*/) {}
+  virtual void OnPreempted() {}
   // For each prompt token but the first, in order, if the request scores its prompt.
   virtual void OnPromptToken(const cluster::RowResult& row) = 0;
   // Returning false ends the request.

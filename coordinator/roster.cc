@@ -34,7 +34,7 @@ absl::Status Roster::Add(const cluster::Join& join, WorkerLine& line, absl::Time
         "a worker named %s is already a member (pid %d at %s); choose another --name", join.name(),
         other->join.pid(), other->join.address()));
   }
-  std::erase_if(lost_, [&](const cluster::Join& lost) { return lost.name() == join.name(); });
+  std::erase_if(lost_, [&](const Lost& lost) { return lost.join.name() == join.name(); });
   members_.push_back({join, &line, now});
   members_.back().drained =
       left_while_drained_.erase(join.name()) > 0 && join.previous_incarnation() != 0;
@@ -77,9 +77,13 @@ void Roster::Remove(const Member& member) {
   if (member.drained && !member.leaving) left_while_drained_.insert(member.join.name());
 
   if (!member.quarantine && !(member.leaving && member.planned_bytes == 0))
-    lost_.push_back(member.join);
+    lost_.push_back({member.join, member.last_heard});
   if (lost_.size() > kLostShown) lost_.pop_front();
   members_.erase(members_.begin() + (&member - members_.data()));
+}
+
+void Roster::ForgetLostBefore(absl::Time time) {
+  std::erase_if(lost_, [&](const Lost& lost) { return lost.last_heard < time; });
 }
 
 template <typename Predicate>
@@ -121,7 +125,7 @@ std::string Roster::StillMeasuring() const {
 
 std::string Roster::DescribeAbsent() const {
   std::vector<std::string> parts;
-  for (const cluster::Join& join : lost_) parts.push_back(join.name() + " is lost");
+  for (const Lost& lost : lost_) parts.push_back(lost.join.name() + " is lost");
   for (const Quarantined& known : quarantined_) {
     parts.push_back(absl::StrCat(known.join.name(), " is quarantined: ", known.cause));
   }

@@ -84,8 +84,13 @@ class Roster {
   const std::vector<Member>& members() const { return members_; }
   // A host's workers together and by name, so that plans do not depend on who joined first.
   std::vector<const Member*> Sorted() const;
+  struct Lost {
+    cluster::Join join;
+    absl::Time last_heard;
+  };
   // The latest few, for the status.
-  const std::deque<cluster::Join>& lost() const { return lost_; }
+  const std::deque<Lost>& lost() const { return lost_; }
+  void ForgetLostBefore(absl::Time time);
   struct Quarantined {
     cluster::Join join;
     std::string cause;
@@ -97,7 +102,7 @@ class Roster {
   Member* FindIf(Predicate matches);
 
   std::vector<Member> members_;
-  std::deque<cluster::Join> lost_;
+  std::deque<Lost> lost_;
   std::deque<cluster::Join> distrusted_;
   std::vector<Quarantined> quarantined_;
   std::set<std::string> left_while_drained_;

@@ -74,6 +74,15 @@ void Scheduler::EndIf(absl::FunctionRef<bool(const Request&)> chosen, const absl
   for (const uint64_t id : ids) End(id, status);
 }
 
+int Scheduler::interactive_pages() const {
+  std::vector<bool> held(pool_.size());
+  for (const auto& [id, sequence] : running_) {
+    if (id >= kBackground) break;
+    for (const int32_t page : sequence.pages()) held[page] = true;
+  }
+  return std::count(held.begin(), held.end(), true);
+}
+
 void Scheduler::Evict(Sequence& sequence, Sequences& to) {
   for (InFlight& step : in_flight_) {
     for (Work& work : step.work) work.dropped |= work.sequence == sequence.id();
@@ -111,7 +120,7 @@ bool Scheduler::FindPage(Sequence& sequence) {
 // A step takes longer for each row. So a first token waits for no background work but what is in
 // flight already, and a decoding step carries no more of it than of its own.
 int Scheduler::BackgroundRows(int interactive_decoding) const {
-  const int interactive = std::distance(running_.begin(), running_.lower_bound(kBackground));
+  const int interactive = running_interactive();
   if (interactive > interactive_decoding || waiting_interactive() > 0) return 0;
   return interactive == 0 ? limits_.step_rows : CeilDiv(interactive, limits_.steps_in_flight);
 }

@@ -67,6 +67,11 @@ class Scheduler {
   int waiting_interactive() const {
     return std::distance(waiting_.begin(), waiting_.lower_bound(kBackground));
   }
+  int running_interactive() const {
+    return std::distance(running_.begin(), running_.lower_bound(kBackground));
+  }
+  // The pages that pre-empting all background requests would not free.
+  int interactive_pages() const;
   int steps_in_flight() const { return in_flight_.size(); }
 
   const PagePool& pool() const { return pool_; }

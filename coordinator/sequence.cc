@@ -93,13 +93,21 @@ void Sequence::Evict(PagePool& pool) {
   publishes_ = true;
 }
 
+void Sequence::CountPreemption() {
+  ++outcome_.preemptions;
+  request_.observer->OnPreempted();
+}
+
 int Sequence::Schedule(int count, cluster::Step& step) {
   const int first = scheduled_;
   const int end = scheduled_ += count;
   last_step_ = step.id();
   cluster::SequenceStep& work = *step.add_sequences();
   work.set_id(id_);
-  if (!std::exchange(announced_, true)) work.set_request_id(request_.id);
+  if (!std::exchange(announced_, true)) {
+    work.set_request_id(request_.id);
+    request_.observer->OnStart(outcome_.cached_tokens);
+  }
   work.set_first_position(first);
   work.mutable_tokens()->Add(tokens_.begin() + first, tokens_.begin() + end);
   work.mutable_pages()->Add(pages_.begin(), pages_.begin() + CeilDiv(end, kPageTokens));

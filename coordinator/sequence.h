@@ -26,6 +26,7 @@ class Sequence {
   bool in_flight() const { return computed_ < scheduled_; }
   bool decoding() const { return generated() > 0 && computed_ + 1 == tokens_.size(); }
   uint64_t last_step() const { return last_step_; }
+  const std::vector<int32_t>& pages() const { return pages_; }
 
   // Takes pages for all its tokens, from the prefix cache where it can, or else takes none.
   bool Admit(PagePool& pool);
@@ -34,7 +35,7 @@ class Sequence {
   // Gives its pages back, to be computed again after the next Admit().
   void Evict(PagePool& pool);
   void Unschedule() { scheduled_ = computed_; }
-  void CountPreemption() { ++outcome_.preemptions; }
+  void CountPreemption();
   // Until it is evicted, its pages are not offered to other requests.
   void KeepPagesPrivate() { publishes_ = false; }
   // Once evicted: has every result that it has sent computed again and compared.

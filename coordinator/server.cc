@@ -20,6 +20,7 @@
 #include "coordinator/metrics.h"
 #include "coordinator/model_service.h"
 #include "coordinator/openai/routes.h"
+#include "coordinator/snapshot.h"
 #include "proto/transport.h"
 
 namespace shoal {
@@ -98,11 +99,12 @@ class RunningServer final : public Server {
   HttpRouter Routes() {
     const auto live = [](const HttpRequest&) { return HttpResponse{200, "ok\n"}; };
     const auto ready = [this](const HttpRequest&) {
-      const v1::ClusterStatus status = coordinator_.Status();
-      return status.ready() ? HttpResponse{200, "ok\n"} : HttpResponse{503, status.detail() + "\n"};
+      if (ready_) return HttpResponse{200, "ok\n"};
+      const std::string detail = coordinator_.Glance()->status.detail();
+      return HttpResponse{503, (detail.empty() ? "planning" : detail) + "\n"};
     };
     const auto metrics = [this](const HttpRequest&) {
-      return HttpResponse{200, metrics_.Scrape(coordinator_.Status()),
+      return HttpResponse{200, metrics_.Scrape(*coordinator_.Glance(), batch_->progress()),
                           "text/plain; version=0.0.4; charset=utf-8"};
     };
     HttpRouter router;

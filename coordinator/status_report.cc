@@ -156,7 +156,7 @@ void StatusReport::WriteTo(v1::ClusterStatus& status) const {
     status.add_warnings(
         absl::StrCat(join.name(), " (device ", join.device_uuid(), ") is quarantined: ", cause));
   }
-  for (const cluster::Join& join : roster.lost()) AddWorker(join, "lost", status);
+  for (const Roster::Lost& lost : roster.lost()) AddWorker(lost.join, "lost", status);
   if (deployment == nullptr) return;
   status.set_predicted_decode_tokens_per_second(deployment->prediction.decode_tokens_per_second);
   status.set_predicted_prefill_tokens_per_second(deployment->prediction.prefill_tokens_per_second);

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "coordinator/roster.h"
 
@@ -13,9 +14,14 @@ class TimeLedger {
  public:
   // Call it whenever the pipeline may have filled or emptied.
   void SetBusy(bool busy, absl::Time now) {
-    if (busy_since_) busy_seconds_ += absl::ToDoubleSeconds(now - *busy_since_);
+    const double seconds = absl::ToDoubleSeconds(now - busy_since_.value_or(now));
+    busy_seconds_ += seconds;
+    untaken_seconds_ += seconds;
     busy_since_ = busy ? std::optional(now) : std::nullopt;
   }
+
+  // The time with requests running since the last call, unfaded.
+  double TakeBusySeconds() { return std::exchange(untaken_seconds_, 0); }
 
   static void Add(Member& member, const cluster::UsageReport& report) {
     cluster::UsageReport& sum = member.usage;
@@ -48,6 +54,7 @@ class TimeLedger {
   static constexpr double kMemorySeconds = 30;
 
   double busy_seconds_ = 0;
+  double untaken_seconds_ = 0;
   std::optional<absl::Time> busy_since_;
 };
 

@@ -284,6 +284,8 @@ void Engine::ReportUsage() {
   report.set_cache_misses(usage.cache_misses);
   report.set_resident_bytes(memory.resident);
   report.set_peak_bytes(memory.peak);
+  report.set_allocated_bytes(holdings_->allocated().total());
+  if (builder_) builder_->TakeTraffic(report);
   for (const auto& [layer, counts] : usage.expert_counts) {
     if (std::all_of(counts.begin(), counts.end(), [](uint64_t count) { return count == 0; }))
       continue;

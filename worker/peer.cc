@@ -65,6 +65,9 @@ absl::Status Peer::Send(FrameKind kind, const google::protobuf::MessageLite& des
                         std::span<const std::byte> payload,
                         DeviceSpan<const std::byte> device_payload) {
   description.SerializeToString(&serialized_);
+  if (sent_bytes_ != nullptr) {
+    *sent_bytes_ += serialized_.size() + payload.size() + device_payload.size;
+  }
   return Blame(link_->Send({kind, stamp_.epoch, stamp_.own_incarnation,
                             std::as_bytes(std::span(serialized_)), payload, device_payload}));
 }

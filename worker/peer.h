@@ -29,8 +29,9 @@ class Peer {
     uint64_t peer_incarnation;
   };
 
-  Peer(std::string name, Stamp stamp, std::unique_ptr<Link> link)
-      : name_(std::move(name)), stamp_(stamp), link_(std::move(link)) {}
+  // Send() adds to `*sent_bytes`, unless that is null.
+  Peer(std::string name, Stamp stamp, std::unique_ptr<Link> link, uint64_t* sent_bytes = nullptr)
+      : name_(std::move(name)), stamp_(stamp), link_(std::move(link)), sent_bytes_(sent_bytes) {}
 
   // The pattern test. The dialler sends a pattern; the other end checks it and answers with its
   // own. Flush() and Receive() carry the test on, and a mismatch is a damaged frame.
@@ -60,6 +61,7 @@ class Peer {
   std::string name_;
   Stamp stamp_;
   std::unique_ptr<Link> link_;
+  uint64_t* sent_bytes_;
   std::string serialized_;
   Test test_ = Test::kNone;
 };

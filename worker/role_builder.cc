@@ -1,6 +1,7 @@
 #include "worker/role_builder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/status_macros.h"
 #include "worker/shard_role.h"
@@ -38,6 +39,12 @@ absl::Status RoleBuilder::Adopt(AcceptedLink offer, Role& role) {
   peer.ExpectPattern();
   role.AddUpstream(std::move(peer));
   return absl::OkStatus();
+}
+
+void RoleBuilder::TakeTraffic(cluster::UsageReport& report) {
+  for (auto& [peer, bytes] : sent_bytes_) {
+    (*report.mutable_sent_bytes())[peer] = std::exchange(bytes, 0);
+  }
 }
 
 absl::StatusOr<Peer> RoleBuilder::Dial(const cluster::Assignment& to,
@@ -89,10 +96,11 @@ NcclLinks::End RoleBuilder::NcclEnd(bool dialled, bool between_stages, std::stri
   return {dialled, std::move(id), dialled ? there : back, dialled ? back : there};
 }
 
-Peer RoleBuilder::PeerOn(const cluster::Assignment& worker, std::unique_ptr<Link> link) const {
+Peer RoleBuilder::PeerOn(const cluster::Assignment& worker, std::unique_ptr<Link> link) {
   return {worker.name(),
           {plan_.epoch(), view_.self->incarnation(), worker.incarnation()},
-          std::move(link)};
+          std::move(link),
+          &sent_bytes_[worker.name()]};
 }
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 #define SHOAL_WORKER_ROLE_BUILDER_H_
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -41,13 +42,16 @@ class RoleBuilder {
   // Gives `role` a link of this plan's epoch, or drops it if the plan has no such link.
   absl::Status Adopt(AcceptedLink offer, Role& role);
 
+  // Writes what the role has sent to each peer since the last call.
+  void TakeTraffic(cluster::UsageReport& report);
+
  private:
   absl::StatusOr<Peer> Dial(const cluster::Assignment& to, cluster::PlanProgress& progress);
   absl::StatusOr<std::unique_ptr<Link>> DialHostLink(const cluster::Assignment& to,
                                                      const std::string& nccl_id) const;
   absl::Status OpenNccl();
   NcclLinks::End NcclEnd(bool dialled, bool between_stages, std::string id) const;
-  Peer PeerOn(const cluster::Assignment& worker, std::unique_ptr<Link> link) const;
+  Peer PeerOn(const cluster::Assignment& worker, std::unique_ptr<Link> link);
 
   const Options options_;
   const cluster::Plan& plan_;
@@ -56,6 +60,7 @@ class RoleBuilder {
   const Doorbell& bell_;
   const Logger& log_;
   std::unique_ptr<NcclLinks> nccl_;
+  std::map<std::string, uint64_t> sent_bytes_;  // By peer.
 };
 
 }  // namespace shoal

@@ -18,6 +18,7 @@ Reply::Reply(const Request& request, const v1::GenerationOptions& options,
              const Surroundings& surroundings)
     : id_(request.id),
       arrival_(request.arrival),
+      background_(request.background),
       options_(options),
       // The same request gives the same ids, and the next turn of its chat gives others.
       call_id_seed_(XXH3_64bits_withSeed(
@@ -80,6 +81,13 @@ v1::FinishReason Reply::WhyEnded() const {
                                      : v1::FINISH_REASON_END_OF_TEXT;
 }
 
+void Reply::OnStart(int cached_tokens) {
+  absl::MutexLock lock(&mutex_);
+  metrics_.CountStart(background_, absl::Now() - arrival_, summary_.prompt_tokens(), cached_tokens);
+}
+
+void Reply::OnPreempted() { metrics_.CountPreemption(background_); }
+
 void Reply::OnPromptToken(const cluster::RowResult& row) {
   absl::MutexLock lock(&mutex_);
   Describe(row, /*scored=*/true, *Unread().add_prompt_tokens());
@@ -87,11 +95,11 @@ void Reply::OnPromptToken(const cluster::RowResult& row) {
 }
 
 bool Reply::OnToken(const cluster::RowResult& row) {
-  metrics_.CountToken();
   absl::MutexLock lock(&mutex_);
-  if (summary_.completion_tokens() == 0) {
-    summary_.set_first_token_seconds(absl::ToDoubleSeconds(absl::Now() - arrival_));
-  }
+  const absl::Time now = absl::Now();
+  const bool first = summary_.completion_tokens() == 0;
+  metrics_.CountToken(background_, first, now - std::exchange(last_token_, now));
+  if (first) summary_.set_first_token_seconds(absl::ToDoubleSeconds(now - arrival_));
   summary_.set_completion_tokens(summary_.completion_tokens() + 1);
   Describe(row, options_.logprobs(), *Unread().add_tokens());
   unread_logits_ += row.logits_size();
@@ -120,7 +128,7 @@ void Reply::OnEnd(const Outcome& outcome) {
     summary_.set_finish_reason(WhyEnded());
     *Unread().mutable_summary() = summary_;
   }
-  metrics_.CountRequest(status, summary_);
+  metrics_.CountEnd(background_, status, absl::Seconds(summary_.total_seconds()));
   log_.Info("request ", id_, " ended after ", summary_.completion_tokens(), " tokens: ",
             status.ok() ? v1::FinishReason_Name(summary_.finish_reason()) : status.ToString());
   news_.end = status;

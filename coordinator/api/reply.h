@@ -31,6 +31,8 @@ class Reply final : public RequestObserver {
         std::optional<ChatSyntax> chat, std::function<void()> on_news,
         const Surroundings& surroundings);
 
+  void OnStart(int cached_tokens) override;
+  void OnPreempted() override;
   void OnPromptToken(const cluster::RowResult& row) override;
   bool OnToken(const cluster::RowResult& row) override;
   void OnEnd(const Outcome& outcome) override;
@@ -48,6 +50,7 @@ class Reply final : public RequestObserver {
 
   const std::string id_;
   const absl::Time arrival_;
+  const bool background_;
   const v1::GenerationOptions options_;
   const uint64_t call_id_seed_;
   const TextCodec& codec_;
@@ -59,6 +62,7 @@ class Reply final : public RequestObserver {
   bool told_ ABSL_GUARDED_BY(mutex_) = false;  // Since the last Take().
   OutputParser parser_ ABSL_GUARDED_BY(mutex_);
   uint64_t calls_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Time last_token_ ABSL_GUARDED_BY(mutex_) = arrival_;
   v1::Summary summary_ ABSL_GUARDED_BY(mutex_);
   Generation::News news_ ABSL_GUARDED_BY(mutex_);
   size_t unread_logits_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -129,8 +129,10 @@ class ClusterPath final : public RequestPath {
         std::make_shared<Reply>(request, options, std::move(prompt.chat), std::move(start.on_news),
                                 Reply::Surroundings{model_.text, metrics_, log_});
     started.submission = std::make_shared<Submission>(coordinator_, std::move(request));
-    SHOAL_RETURN_IF_ERROR(context.ok() ? started.submission->Submit(context)
-                                       : HoldBack(started, start.background));
+    const absl::Status taken =
+        context.ok() ? started.submission->Submit(context) : HoldBack(started, start.background);
+    if (absl::IsResourceExhausted(taken)) metrics_.CountRefusal();
+    SHOAL_RETURN_IF_ERROR(taken);
     return std::make_unique<RunningGeneration>(coordinator_, std::move(started));
   }
 

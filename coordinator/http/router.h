@@ -24,7 +24,7 @@ class HttpRouter {
   // Each lane has threads of its own, so that none waits for another.
   enum class Lane {
     kNetwork,  // Must not block at all.
-    kProbes,   // Health and metrics: may wait for a lock.
+    kProbes,   // Health and metrics: never waits for a step or a plan.
     kPool,     // May block.
     kStreams,  // The ResponseStreams of the lanes above.
     kDisk,     // May block for long. Its routes' uploads and streams stay on it too.
