@@ -7,6 +7,7 @@ set(SHOAL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Packages.cmake)
 
 add_subdirectory(common)
 add_subdirectory(kernels)

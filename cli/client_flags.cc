@@ -5,7 +5,8 @@
 
 namespace shoal {
 
-void ClientFlags::Declare(Flags& flags) {
+void ClientFlags::Declare(Flags& command) {
+  Flags flags = command.WithVariables();
   flags.Add("--server", server, "The cluster's gRPC address");
   AddFileFlag(flags, "--api-key-file", api_key_file,
               "Its first line is the API key (default: SHOAL_API_KEY)");

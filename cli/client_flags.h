@@ -11,7 +11,7 @@ namespace shoal {
 
 // How a command reaches a running cluster.
 struct ClientFlags {
-  void Declare(Flags& flags);
+  void Declare(Flags& command);
   // It does not retry, so that whoever typed the command hears at once what is wrong.
   absl::StatusOr<Client> Connect() const;
 

@@ -15,9 +15,12 @@
 
 namespace CLI {
 class App;
-}
+class Option;
+}  // namespace CLI
 
 namespace shoal {
+
+class FlagVariables;
 
 // Declares a command's flags. A variable's value at this point is the flag's default. A name with
 // no dashes is positional. It keeps the parser's slow header out of the commands.
@@ -25,7 +28,10 @@ class Flags {
  public:
   using Parse = std::function<absl::Status(const std::string&)>;
 
-  explicit Flags(CLI::App& app) : app_(app) {}
+  Flags(CLI::App& app, FlagVariables& variables) : app_(app), variables_(variables) {}
+
+  // What is declared through the result can also come from a variable: SHOAL_KV_TYPE for --kv-type.
+  Flags WithVariables() const;
 
   // A command that has subcommands needs exactly one.
   Flags Subcommand(const char* name, const std::function<void()>& on_chosen, const char* help);
@@ -43,7 +49,6 @@ class Flags {
   void Add(const char* name, int& value, int least, const char* help);
   void Add(const char* name, std::optional<int>& value, int least, const char* help);
   void Add(const char* name, std::optional<float>& value, const char* help);
-  void Add(const char* name, LogLevel& value);
 
   template <typename T>
   void Choice(const char* name, T& value, const std::map<std::string, T>& choices,
@@ -64,7 +69,11 @@ class Flags {
   }
 
  private:
+  void AddVariable(const CLI::Option& option, const char* name, const Parse& parse);
+
   CLI::App& app_;
+  FlagVariables& variables_;
+  bool with_variables_ = false;
 };
 
 class Command {
@@ -72,6 +81,8 @@ class Command {
   virtual ~Command() = default;
   virtual void Declare(Flags& flags) = 0;
   virtual absl::Status Run() = 0;
+  // How its failure is to be written.
+  virtual LogFormat log_format() const { return LogFormat::kText; }
 };
 
 std::unique_ptr<Command> MakeBatchCommand();

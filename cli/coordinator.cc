@@ -7,14 +7,19 @@ namespace {
 
 class CoordinatorCommand final : public Command {
  public:
-  void Declare(Flags& flags) override { flags_.Declare(flags, /*with_local_workers=*/false); }
+  void Declare(Flags& flags) override {
+    Flags with_variables = flags.WithVariables();
+    flags_.Declare(with_variables, /*with_local_workers=*/false);
+  }
+
+  LogFormat log_format() const override { return flags_.log.format; }
 
   absl::Status Run() override {
     SHOAL_ASSIGN_OR_RETURN(ServedModel model, flags_.OpenModel());
     const StopSignal stop;
     SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
                            Server::Start(std::move(model), flags_.grpc, flags_.http, flags_.access,
-                                         Logger("coordinator", flags_.log_level), flags_.batch));
+                                         flags_.log.For("coordinator"), flags_.batch));
     stop.received().WaitForNotification();
     return absl::OkStatus();
   }

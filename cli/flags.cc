@@ -1,9 +1,11 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <cstdlib>
 
 #include "absl/strings/numbers.h"
 #include "cli/command.h"
+#include "cli/flag_variables.h"
 #include "common/status_macros.h"
 
 namespace shoal {
@@ -39,17 +41,39 @@ Flags::Parse TextParser(Target& target) {
 
 }  // namespace
 
+Flags Flags::WithVariables() const {
+  Flags flags = *this;
+  flags.with_variables_ = true;
+  return flags;
+}
+
+void Flags::AddVariable(const CLI::Option& option, const char* name, const Parse& parse) {
+  if (!with_variables_) return;
+  variables_.Add({.name = FlagVariables::NameFor(name),
+                  .wanted = [&app = app_, &option] { return app.parsed() && option.count() == 0; },
+                  .parse = parse,
+                  // A blank that was left in a template must not turn a guard off.
+                  .may_be_empty = option.get_type_name() != "FILE"});
+}
+
 Flags Flags::Subcommand(const char* name, const std::function<void()>& on_chosen,
                         const char* help) {
-  return Flags(*app_.require_subcommand(1)->add_subcommand(name, help)->callback(on_chosen));
+  return {*app_.require_subcommand(1)->add_subcommand(name, help)->callback(on_chosen), variables_};
 }
 
 void Flags::Required(const char* name, std::string& value, const char* help) {
-  app_.add_option(name, value, help)->required()->type_name("");
+  const char* text = with_variables_ ? std::getenv(FlagVariables::NameFor(name).c_str()) : nullptr;
+  CLI::Option* option = app_.add_option(name, value, help)->type_name("");
+  option->required(text == nullptr || *text == '\0');
+  AddVariable(*option, name, TextParser(value));
 }
 
 void Flags::Switch(const char* name, bool& value, const char* help) {
-  app_.add_flag(name, value, help);
+  AddVariable(*app_.add_flag(name, value, help), name, [&value](const std::string& text) {
+    return absl::SimpleAtob(text, &value)
+               ? absl::OkStatus()
+               : absl::InvalidArgumentError("'" + text + "' is not true or false");
+  });
 }
 
 void Flags::Repeated(const char* name, const char* type, const Parse& parse, const char* help) {
@@ -69,6 +93,7 @@ void Flags::Custom(const char* name, const std::string& type, const std::string&
   CLI::Option* option = app_.add_option(name, CLI::callback_t(last), help);
   option->type_name(type)->default_str(shown_default);
   if (option->nonpositional()) option->take_last();
+  AddVariable(*option, name, parse);
 }
 
 void Flags::Add(const char* name, const char* type, std::string& value, const char* help) {
@@ -103,12 +128,6 @@ void Flags::Add(const char* name, std::optional<float>& value, const char* help)
                : absl::InvalidArgumentError("'" + text + "' is not a number");
   };
   Custom(name, "X", "", parse, help);
-}
-
-void Flags::Add(const char* name, LogLevel& value) {
-  Choice(name, value,
-         {{"info", LogLevel::kInfo}, {"warning", LogLevel::kWarning}, {"error", LogLevel::kError}},
-         "The least that is logged, to stderr");
 }
 
 }  // namespace shoal

@@ -7,6 +7,7 @@
 
 #include "absl/strings/strip.h"
 #include "cli/devices.h"
+#include "cli/probes.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
 #include "common/file.h"
@@ -66,7 +67,7 @@ void HostingFlags::Declare(Flags& flags, bool with_local_workers) {
     plan.DeclareDevices(flags);
     flags.Add("--kernels", "NAME", kernels, "The local workers' kernel set (default: the fastest)");
   }
-  flags.Add("--log-level", log_level);
+  log.Declare(flags);
 }
 
 absl::StatusOr<ServedModel> HostingFlags::OpenModel() {
@@ -86,7 +87,12 @@ absl::StatusOr<ServedModel> HostingFlags::OpenModel() {
                          .without_nccl = plan.without_nccl(),
                          .min_workers = min_workers,
                          .state_dir = state_dir.empty() ? DefaultStateDir() : state_dir};
-  SHOAL_ASSIGN_OR_RETURN(options.model_path, FetchModel(model));
+  // A download can take hours, and the server cannot start before it ends.
+  Probes probes("fetching the model");
+  if (std::error_code error; !std::filesystem::exists(model, error)) {
+    SHOAL_RETURN_IF_ERROR(WithContext(probes.Listen(http, access.identity), "--http"));
+  }
+  SHOAL_ASSIGN_OR_RETURN(options.model_path, FetchModel(model, log.For("coordinator")));
   return ServedModel::Open(options);
 }
 
@@ -98,9 +104,9 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(ServedModel mo
   auto cluster = std::make_unique<LocalCluster>();
   SHOAL_ASSIGN_OR_RETURN(cluster->server_,
                          Server::Start(std::move(model), flags.grpc, flags.http, flags.access,
-                                       Logger("coordinator", flags.log_level), flags.batch));
-  std::vector<std::string> worker_flags = {"--join", cluster->address().ToString(), "--log-level",
-                                           LogLevelName(flags.log_level)};
+                                       flags.log.For("coordinator"), flags.batch));
+  std::vector<std::string> worker_flags = flags.log.Words();
+  worker_flags.insert(worker_flags.end(), {"--join", cluster->address().ToString()});
   if (!flags.kernels.empty()) worker_flags.insert(worker_flags.end(), {"--kernels", flags.kernels});
   for (const std::string& word : flags.security.WorkerWords()) worker_flags.push_back(word);
   // Workers on other hosts must be able to reach these ones.
@@ -117,7 +123,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(ServedModel mo
                            ClientOptions{.api_key = keys.empty() ? "" : keys[0],
                                          .tls_pin_file = flags.security.member.certificate_file,
                                          .retry = {.attempts = 1}});
-  SHOAL_RETURN_IF_ERROR(cluster->AwaitReadiness(stop));
+  SHOAL_RETURN_IF_ERROR(cluster->AwaitReadiness(flags.log.For("coordinator"), stop));
   return cluster;
 }
 
@@ -132,8 +138,8 @@ absl::Status LocalCluster::CheckServing() {
   return running.ok() ? running : WithContext(failure, running.message());
 }
 
-absl::Status LocalCluster::AwaitReadiness(const absl::Notification& stop) {
-  ProgressBar bar;
+absl::Status LocalCluster::AwaitReadiness(const Logger& log, const absl::Notification& stop) {
+  ProgressBar bar(log);
   while (!stop.WaitForNotificationWithTimeout(absl::Milliseconds(10))) {
     const v1::ClusterStatus status = server_->coordinator().Status();
     if (status.ready()) return absl::OkStatus();

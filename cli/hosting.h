@@ -8,6 +8,7 @@
 #include "absl/synchronization/notification.h"
 #include "cli/command.h"
 #include "cli/local_workers.h"
+#include "cli/log_flags.h"
 #include "cli/plan_flags.h"
 #include "cli/security_flags.h"
 #include "client/client.h"
@@ -35,7 +36,7 @@ struct HostingFlags {
   std::string chat_template_file;
   int min_workers = 1;
   std::string kernels;
-  LogLevel log_level = LogLevel::kInfo;
+  LogFlags log;
 };
 
 // A coordinator in this process, and workers on this host.
@@ -53,7 +54,7 @@ class LocalCluster {
 
  private:
   Address address() const { return Reachable(server_->grpc_address()); }
-  absl::Status AwaitReadiness(const absl::Notification& stop);
+  absl::Status AwaitReadiness(const Logger& log, const absl::Notification& stop);
 
   std::unique_ptr<Server> server_;
   std::optional<LocalWorkers> workers_;

@@ -26,6 +26,12 @@ absl::StatusOr<LocalWorkers> LocalWorkers::Start(const Options& options) {
     if (options.memory_bytes)
       command.insert(command.end(), {"--memory", absl::StrCat(*options.memory_bytes)});
     command.insert(command.end(), options.flags.begin(), options.flags.end());
+    UniqueFd sender;
+    if (options.with_pulses) {
+      SHOAL_ASSIGN_OR_RETURN(PulseReader pulse, PulseReader::Open(sender));
+      workers.pulses_.push_back(std::move(pulse));
+      command.insert(command.end(), {"--pulse-fd", absl::StrCat(sender.get())});
+    }
     SHOAL_ASSIGN_OR_RETURN(ChildProcess process, ChildProcess::Start(command, {}, {token}));
     workers.processes_.push_back(std::move(process));
   }
@@ -50,6 +56,16 @@ absl::Status LocalWorkers::CheckRunning() {
                                             : absl::StrCat(" exited with code ", *code))));
   }
   return status;
+}
+
+LocalWorkers::Health LocalWorkers::ReadPulses() {
+  Health health;
+  for (size_t i = 0; i < pulses_.size(); ++i) {
+    pulses_[i].Read(absl::Now());
+    health.live.Update(WithContext(pulses_[i].live(), names_[i]));
+    health.ready.Update(WithContext(pulses_[i].ready(), names_[i]));
+  }
+  return health;
 }
 
 }  // namespace shoal

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "cli/devices.h"
+#include "cli/pulse.h"
 #include "common/child_process.h"
 
 namespace shoal {
@@ -22,6 +23,7 @@ class LocalWorkers {
     std::vector<std::string> flags;        // For every `shoal worker`.
     std::string cluster_token;
     absl::Duration drain_timeout;  // How long they may go on working once told to stop.
+    bool with_pulses = false;
   };
 
   static absl::StatusOr<LocalWorkers> Start(const Options& options);
@@ -32,11 +34,19 @@ class LocalWorkers {
   // Fails, naming it, if any worker has exited.
   absl::Status CheckRunning();
 
+  struct Health {
+    absl::Status live;
+    absl::Status ready;
+  };
+  // Of them all, if they were started `with_pulses`. A failure names a worker.
+  Health ReadPulses();
+
  private:
   LocalWorkers() = default;
 
   absl::Duration drain_timeout_;
   std::vector<std::string> names_;
+  std::vector<PulseReader> pulses_;
   std::vector<ChildProcess> processes_;
 };
 

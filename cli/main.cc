@@ -6,6 +6,8 @@
 
 #include "absl/synchronization/mutex.h"
 #include "cli/command.h"
+#include "cli/flag_variables.h"
+#include "cli/version.h"
 #include "proto/secrets.h"
 #include "proto/transport.h"
 
@@ -36,12 +38,13 @@ int Main(int argc, char** argv) {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
   CLI::App app("Serves one language model from many unequal devices.", "shoal");
-  app.set_version_flag("--version", "shoal " SHOAL_VERSION);
+  app.set_version_flag("--version", VersionText());
   app.require_subcommand(0, 1);
+  FlagVariables variables;
   std::map<const CLI::App*, std::unique_ptr<Command>> commands;
   const auto add = [&](const char* name, std::unique_ptr<Command> command, const char* help) {
     CLI::App* subcommand = app.add_subcommand(name, help);
-    Flags flags(*subcommand);
+    Flags flags(*subcommand, variables);
     command->Declare(flags);
     commands[subcommand] = std::move(command);
   };
@@ -59,6 +62,10 @@ int Main(int argc, char** argv) {
   add("bench", MakeBenchCommand(), "Measure a running cluster's prefill and decode");
   add("doctor", MakeDoctorCommand(), "Test each of this host's devices, and say what is wrong");
   add("tokenize", MakeTokenizeCommand(), "Print the token ids of standard input");
+  for (const char* name : {"serve", "coordinator", "worker"}) {
+    app.get_subcommand(name)->footer(
+        "Each can also come from a variable, such as SHOAL_LOG_LEVEL for --log-level.");
+  }
 
   if (argc > 1 && argv[1][0] != '-' &&
       app.get_subcommands([&](const CLI::App* command) { return command->check_name(argv[1]); })
@@ -79,8 +86,13 @@ int Main(int argc, char** argv) {
     std::cerr << app.help();
     return 2;
   }
-  const absl::Status status = commands[app.get_subcommands()[0]]->Run();
-  if (!status.ok()) return Fail(status.message(), 1);
+  if (const absl::Status read = variables.Consume(); !read.ok()) return Fail(read.message(), 2);
+  Command& command = *commands[app.get_subcommands()[0]];
+  if (const absl::Status status = command.Run(); !status.ok()) {
+    if (command.log_format() == LogFormat::kText) return Fail(status.message(), 1);
+    Logger("shoal", LogLevel::kError, LogFormat::kJson).Error(status.message());
+    return 1;
+  }
   return std::cout.flush() ? 0 : Fail("cannot write to standard output", 1);
 }
 

@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "common/logger.h"
 #include "common/size.h"
 #include "model/locate.h"
 
@@ -20,8 +19,10 @@ constexpr char kClearLine[] = "\r\x1b[K";
 
 }  // namespace
 
-ProgressBar::ProgressBar()
-    : terminal_(isatty(STDERR_FILENO) != 0), next_(absl::Now() + absl::Milliseconds(500)) {}
+ProgressBar::ProgressBar(const std::optional<Logger>& log)
+    : json_log_(log && log->format() == LogFormat::kJson ? log : std::nullopt),
+      terminal_(!json_log_ && isatty(STDERR_FILENO) != 0),
+      next_(absl::Now() + absl::Milliseconds(500)) {}
 
 ProgressBar::~ProgressBar() {
   if (terminal_ && drawn_) std::cerr << kClearLine;
@@ -32,17 +33,20 @@ void ProgressBar::Show(const std::string& label, uint64_t done, uint64_t total, 
   next_ = absl::Now() + (terminal_ ? absl::Milliseconds(100) : absl::Seconds(5));
   drawn_ = true;
   const double share = std::min(1.0, static_cast<double>(done) / total);
+  const std::string whole = unit == nullptr ? FormatSize(total) : absl::StrCat(total, " ", unit);
+  if (json_log_)
+    return json_log_->Info(absl::StrFormat("%s: %.0f%% of %s", label, 100 * share, whole));
   // A line that wraps cannot be redrawn. The end of a file's name is the part that differs.
   const bool cut = terminal_ && label.size() > kLabelWidth;
   std::cerr << absl::StrFormat(
       "%s%s [%-*s] %3.0f%% of %s%s", terminal_ ? kClearLine : "",
       Printable(cut ? "..." + label.substr(label.size() - kLabelWidth + 3) : label), kBarWidth,
-      std::string(static_cast<size_t>(share * kBarWidth), '#'), 100 * share,
-      unit == nullptr ? FormatSize(total) : absl::StrCat(total, " ", unit), terminal_ ? "" : "\n");
+      std::string(static_cast<size_t>(share * kBarWidth), '#'), 100 * share, whole,
+      terminal_ ? "" : "\n");
 }
 
-absl::StatusOr<std::string> FetchModel(const std::string& name) {
-  ProgressBar bar;
+absl::StatusOr<std::string> FetchModel(const std::string& name, const std::optional<Logger>& log) {
+  ProgressBar bar(log);
   return LocateModel(name, [&](const std::string& file, uint64_t done, uint64_t total) {
     bar.Show(file, done, total);
     return true;

@@ -2,10 +2,12 @@
 #define SHOAL_CLI_PROGRESS_BAR_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "common/logger.h"
 
 namespace shoal {
 
@@ -13,20 +15,23 @@ namespace shoal {
 // that is over in a moment shows nothing.
 class ProgressBar {
  public:
-  ProgressBar();
+  // If `log` is JSON, the lines go through it.
+  explicit ProgressBar(const std::optional<Logger>& log = std::nullopt);
   ~ProgressBar();
 
   // With a `unit`, the numbers count those instead of bytes.
   void Show(const std::string& label, uint64_t done, uint64_t total, const char* unit = nullptr);
 
  private:
+  std::optional<Logger> json_log_;
   bool terminal_;
   bool drawn_ = false;
   absl::Time next_;
 };
 
 // LocateModel, with a bar for a download.
-absl::StatusOr<std::string> FetchModel(const std::string& name);
+absl::StatusOr<std::string> FetchModel(const std::string& name,
+                                       const std::optional<Logger>& log = std::nullopt);
 
 }  // namespace shoal
 

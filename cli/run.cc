@@ -17,7 +17,7 @@ class RunCommand final : public Command {
   void Declare(Flags& flags) override {
     // Any free ports will do, and the terminal is for the answer.
     flags_.grpc.port = flags_.http.port = 0;
-    flags_.log_level = LogLevel::kWarning;
+    flags_.log.level = LogLevel::kWarning;
     flags_.batch.enabled = false;
     flags_.Declare(flags, /*with_local_workers=*/true);
     conversation_.Declare(flags);

@@ -10,7 +10,12 @@ namespace {
 
 class ServeCommand final : public Command {
  public:
-  void Declare(Flags& flags) override { flags_.Declare(flags, /*with_local_workers=*/true); }
+  void Declare(Flags& flags) override {
+    Flags with_variables = flags.WithVariables();
+    flags_.Declare(with_variables, /*with_local_workers=*/true);
+  }
+
+  LogFormat log_format() const override { return flags_.log.format; }
 
   absl::Status Run() override {
     SHOAL_ASSIGN_OR_RETURN(ServedModel model, flags_.OpenModel());
@@ -18,7 +23,9 @@ class ServeCommand final : public Command {
     const auto cluster = LocalCluster::Start(std::move(model), flags_, stop.received());
     if (!cluster.ok())
       return absl::IsCancelled(cluster.status()) ? absl::OkStatus() : cluster.status();
-    SHOAL_RETURN_IF_ERROR(PrintCluster((*cluster)->client(), std::cerr));
+    if (log_format() == LogFormat::kText) {
+      SHOAL_RETURN_IF_ERROR(PrintCluster((*cluster)->client(), std::cerr));
+    }
     while (!stop.received().WaitForNotificationWithTimeout(absl::Seconds(1))) {
       SHOAL_RETURN_IF_ERROR((*cluster)->CheckServing());
     }

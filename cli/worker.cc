@@ -8,26 +8,39 @@
 #include "cli/command.h"
 #include "cli/devices.h"
 #include "cli/local_workers.h"
+#include "cli/log_flags.h"
+#include "cli/probes.h"
 #include "cli/progress_bar.h"
+#include "cli/pulse.h"
 #include "cli/security_flags.h"
 #include "cli/stop_signal.h"
 #include "common/host.h"
 #include "common/size.h"
 #include "common/status_macros.h"
 #include "common/utf8.h"
+#include "common/watchdog.h"
 
 namespace shoal {
 namespace {
 
 class WorkerCommand final : public Command {
  public:
-  void Declare(Flags& flags) override {
+  void Declare(Flags& command) override {
+    Flags flags = command.WithVariables();
     const auto memory = [this](const std::string& text) -> absl::Status {
       SHOAL_ASSIGN_OR_RETURN(memory_, ParseSize(text));
       return absl::OkStatus();
     };
+    const auto cpu_memory = [this](const std::string& text) -> absl::Status {
+      SHOAL_ASSIGN_OR_RETURN(cpu_memory_, ParseSize(text));
+      return absl::OkStatus();
+    };
     const auto cache_size = [this](const std::string& text) -> absl::Status {
       SHOAL_ASSIGN_OR_RETURN(model_.cache_bytes, ParseSize(text));
+      return absl::OkStatus();
+    };
+    const auto probes = [this](const std::string& text) -> absl::Status {
+      SHOAL_ASSIGN_OR_RETURN(probes_address_, ParseAddress(text));
       return absl::OkStatus();
     };
     flags.Add("--join", join_, "The coordinator's gRPC address");
@@ -39,6 +52,8 @@ class WorkerCommand final : public Command {
               "Unique in the cluster (default: the host's name and the pid)");
     flags.Custom("--memory", "SIZE", "", memory,
                  "The most that a plan may use (default: what is free)");
+    flags.Custom("--cpu-memory", "SIZE", "", cpu_memory,
+                 "Takes the place of --memory for each worker that is on a CPU");
     flags.Add("--threads", threads_, 1,
               "Default: the CPUs that affinity and the cgroup quota allow");
     flags.Add("--model", "MODEL", model_.path,
@@ -53,10 +68,15 @@ class WorkerCommand final : public Command {
     flags.Add("--join-timeout", join_seconds_, 1, "Seconds to wait for the coordinator");
     flags.Add("--drain-timeout", drain_seconds_, 0,
               "Seconds to go on working after SIGTERM, while others take over");
+    flags.Custom("--probes", "HOST:PORT", "", probes, "Serve /livez and /readyz here, over HTTP");
+    command.Add("--pulse-fd", pulse_fd_, 0,
+                "Set by a supervising worker, which reads readiness there");
     member_.Declare(flags);
     trust_.Declare(flags);
-    flags.Add("--log-level", log_level_);
+    log_.Declare(flags);
   }
+
+  LogFormat log_format() const override { return log_.format; }
 
   absl::Status Run() override {
     if (name_.empty()) name_ = absl::StrCat(HostName(), "-", getpid());
@@ -69,40 +89,55 @@ class WorkerCommand final : public Command {
     SHOAL_ASSIGN_OR_RETURN(credentials_, WorkerCredentials(access_, trust_));
     if (!model_.path.empty()) {
       if (model_.stream) return absl::InvalidArgumentError("give --model or --stream, not both");
-      SHOAL_ASSIGN_OR_RETURN(model_.path, FetchModel(model_.path));
+      // Its threads end here: what follows must come before any.
+      Probes probes("fetching the model");
+      SHOAL_RETURN_IF_ERROR(Listen(probes));
+      SHOAL_ASSIGN_OR_RETURN(model_.path, FetchModel(model_.path, log_.For(name_)));
     }
-    if (device_ != "all" && device_.find(',') == std::string::npos) return Work(device_);
+    // Before CUDA starts threads, any of which SIGTERM would otherwise kill the process through.
+    const StopSignal signal;
+    const absl::Notification& stop = signal.received();
+    if (device_ != "all" && device_.find(',') == std::string::npos) return Work(device_, stop);
     SHOAL_ASSIGN_OR_RETURN(const auto workers,
                            ChooseWorkers({.devices = device_, .threads = threads_}));
-    return workers.size() == 1 ? Work(workers[0].device) : Supervise(workers);
+    return workers.size() == 1 ? Work(workers[0].device, stop) : Supervise(workers, stop);
   }
 
  private:
-  absl::Status Work(const std::string& device) {
+  absl::Status Listen(Probes& probes) const {
+    return probes_address_ ? WithContext(probes.Listen(*probes_address_), "--probes")
+                           : absl::OkStatus();
+  }
+
+  absl::Status Work(const std::string& device, const absl::Notification& stop) {
     SHOAL_ASSIGN_OR_RETURN(const std::string opened, EnterDevice(device));
     const bool gpu = GpuOrdinal(opened).has_value();
-    // Before any thread starts, since it sets the environment.
+    // Before any thread that reads the environment, since it sets a variable.
     if (gpu)
       SHOAL_RETURN_IF_ERROR(WithContext(CheckGpu(*GpuOrdinal(opened)), "cannot use " + device));
     const absl::StatusOr<Address> with_port = ParseAddress(advertise_);
+    Probes probes("starting");
     const WorkerOptions options{
         .coordinator = join_,
         .name = name_,
         .advertise = with_port.value_or(Address{advertise_}),
         .device = {opened, gpu ? 1 : threads_.value_or(UsableCpus()), kernels_},
         .device_label = device,
-        .memory_bytes = memory_,
+        .memory_bytes = cpu_memory_ && !gpu ? cpu_memory_ : memory_,
         .model = model_,
         .join_timeout = absl::Seconds(join_seconds_),
         .drain_timeout = absl::Seconds(drain_seconds_),
         .credentials = credentials_,
-        .access = access_};
-    const StopSignal stop;
-    return WithContext(RunWorker(options, Logger(name_, log_level_), stop.received()),
-                       "worker " + name_);
+        .access = access_,
+        .on_readiness = [&probes](const absl::Status& ready) { probes.SetReady(ready); }};
+    SHOAL_RETURN_IF_ERROR(Listen(probes));
+    std::optional<Watchdog> pulse;
+    if (pulse_fd_)
+      pulse.emplace(kPulsePeriod, [&probes, fd = *pulse_fd_] { SendPulse(fd, probes.ready()); });
+    return WithContext(RunWorker(options, log_.For(name_), stop), "worker " + name_);
   }
 
-  absl::Status Supervise(const std::vector<LocalWorker>& chosen) {
+  absl::Status Supervise(const std::vector<LocalWorker>& chosen, const absl::Notification& stop) {
     if (ParseAddress(advertise_).ok()) {
       return absl::InvalidArgumentError(
           "several workers cannot share --advertise's port; give a host alone");
@@ -112,28 +147,35 @@ class WorkerCommand final : public Command {
         .name_prefix = name_ + "-",
         .memory_bytes = memory_,
         .flags = {"--join", join_.ToString(), "--join-timeout", absl::StrCat(join_seconds_),
-                  "--log-level", LogLevelName(log_level_), "--drain-timeout",
-                  absl::StrCat(drain_seconds_)},
+                  "--drain-timeout", absl::StrCat(drain_seconds_)},
         .cluster_token = access_.cluster_token,
-        .drain_timeout = absl::Seconds(drain_seconds_)};
-    for (const std::vector<std::string>& words : {member_.Words(), trust_.Words()}) {
+        .drain_timeout = absl::Seconds(drain_seconds_),
+        .with_pulses = probes_address_.has_value()};
+    for (const std::vector<std::string>& words : {member_.Words(), trust_.Words(), log_.Words()}) {
       options.flags.insert(options.flags.end(), words.begin(), words.end());
     }
     if (model_.stream) options.flags.emplace_back("--stream");
     const std::string cache_size = model_.cache_bytes ? absl::StrCat(*model_.cache_bytes) : "";
+    const std::string cpu_memory = cpu_memory_ ? absl::StrCat(*cpu_memory_) : "";
     for (const auto& [flag, value] : {std::pair("--advertise", advertise_),
                                       {"--model", model_.path},
                                       {"--cache-dir", model_.cache_dir},
                                       {"--cache-size", cache_size},
+                                      {"--cpu-memory", cpu_memory},
                                       {"--kernels", kernels_}}) {
       if (!value.empty()) options.flags.insert(options.flags.end(), {flag, value});
     }
-    const StopSignal stop;
+    Probes probes("starting");  // It answers until the workers have handed over.
     SHOAL_ASSIGN_OR_RETURN(LocalWorkers workers, LocalWorkers::Start(options));
+    SHOAL_RETURN_IF_ERROR(Listen(probes));  // Only now, so that they do not inherit its socket.
     // Whatever restarts this process restarts them all.
-    while (!stop.received().WaitForNotificationWithTimeout(absl::Seconds(1))) {
+    while (!stop.WaitForNotificationWithTimeout(kPulsePeriod)) {
       SHOAL_RETURN_IF_ERROR(workers.CheckRunning());
+      const LocalWorkers::Health health = workers.ReadPulses();
+      probes.SetLive(health.live);
+      probes.SetReady(health.ready);
     }
+    probes.SetReady(absl::UnavailableError("leaving"));
     return absl::OkStatus();
   }
 
@@ -142,6 +184,7 @@ class WorkerCommand final : public Command {
   std::string device_ = "all";
   std::string name_;
   std::optional<uint64_t> memory_;
+  std::optional<uint64_t> cpu_memory_;
   std::optional<int> threads_;
   ModelOptions model_;
   std::string kernels_;
@@ -151,7 +194,9 @@ class WorkerCommand final : public Command {
   TrustFlags trust_;
   Access access_;
   Credentials credentials_;
-  LogLevel log_level_ = LogLevel::kInfo;
+  std::optional<Address> probes_address_;
+  std::optional<int> pulse_fd_;
+  LogFlags log_;
 };
 
 }  // namespace

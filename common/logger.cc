@@ -1,12 +1,22 @@
 #include "common/logger.h"
 
 #include <cstdio>
+#include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 
 namespace shoal {
+namespace {
+
+// In ASCII, since some readers also end a line at U+0085 or U+2028.
+std::string JsonString(absl::string_view text) {
+  return nlohmann::json(std::string(text))
+      .dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace
 
 std::string Printable(absl::string_view text) {
   std::string printable;
@@ -21,9 +31,15 @@ std::string Printable(absl::string_view text) {
 }
 
 void Logger::Write(LogLevel level, absl::string_view message) const {
+  const std::string time =
+      absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone());
   const std::string line =
-      absl::StrCat(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ ", absl::Now(), absl::UTCTimeZone()),
-                   LogLevelName(level), " [", Printable(process_), "] ", Printable(message), "\n");
+      format_ == LogFormat::kJson
+          ? absl::StrCat(R"({"time":")", time, R"(","level":")", LogLevelName(level),
+                         R"(","process":)", JsonString(process_), R"(,"message":)",
+                         JsonString(message), "}\n")
+          : absl::StrCat(time, " ", LogLevelName(level), " [", Printable(process_), "] ",
+                         Printable(message), "\n");
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 

@@ -14,10 +14,15 @@ inline const char* LogLevelName(LogLevel level) {
   return level == LogLevel::kInfo ? "info" : level == LogLevel::kWarning ? "warning" : "error";
 }
 
+enum class LogFormat { kText, kJson };
+
 // Writes whole lines to stderr. Thread-safe, and cheap to copy.
 class Logger {
  public:
-  Logger(std::string process, LogLevel least) : process_(std::move(process)), least_(least) {}
+  Logger(std::string process, LogLevel least, LogFormat format = LogFormat::kText)
+      : process_(std::move(process)), least_(least), format_(format) {}
+
+  LogFormat format() const { return format_; }
 
   template <typename... Parts>
   void Info(const Parts&... parts) const {
@@ -27,12 +32,14 @@ class Logger {
   void Warning(const Parts&... parts) const {
     if (least_ <= LogLevel::kWarning) Write(LogLevel::kWarning, absl::StrCat(parts...));
   }
+  void Error(absl::string_view message) const { Write(LogLevel::kError, message); }
 
  private:
   void Write(LogLevel level, absl::string_view message) const;
 
   std::string process_;
   LogLevel least_;
+  LogFormat format_;
 };
 
 // Escapes control characters, so that outside text cannot forge a line or drive a terminal.

@@ -42,6 +42,8 @@ void Survey::Advance(std::span<Member> members, absl::Time now) {
       *message.mutable_survey() = QuestionsFor(member, members);
       if (message.survey().ByteSizeLong() == 0) {
         member.speed = MeasuredTwin(member, members)->speed;
+        // Nothing waits for its answer, but a worker calls itself ready only once it has given one.
+        member.line->Send(std::move(message));
         continue;
       }
       member.surveyed_since = now;

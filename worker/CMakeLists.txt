@@ -25,6 +25,7 @@ add_library(shoal_worker STATIC
   link/shm_link.cc
   peer.cc
   plan_view.cc
+  readiness.cc
   role_builder.cc
   shard_role.cc
   source/chunk_cache.cc

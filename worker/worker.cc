@@ -17,6 +17,7 @@
 #include "shoal/cluster/cluster.grpc.pb.h"
 #include "worker/engine.h"
 #include "worker/link/nccl/library.h"
+#include "worker/readiness.h"
 
 namespace shoal {
 namespace {
@@ -37,10 +38,12 @@ class Worker {
         bell_(bell),
         log_(log),
         stop_(stop),
+        readiness_(options.on_readiness),
         engine_(
             {options.coordinator, options.model, [this](auto message) { Send(std::move(message)); },
              options.credentials, options.access.PeerCredentials()},
             device, bell, log) {
+    readiness_.EndMembership();
     join_.set_protocol(cluster::PROTOCOL_VERSION);
     join_.set_name(options.name);
     join_.set_incarnation(RandomId());
@@ -162,17 +165,19 @@ class Worker {
       if (!refusal.empty() || message.released()) {
         context.TryCancel();
       } else if (!welcomed.exchange(true)) {
+        readiness_.BeginMembership(join_.incarnation());
         engine_.BeginMembership(join_.incarnation());
-
         log_.Info("joined ", options_.coordinator.ToString(), " from ", join_.address());
       }
       if (message.has_plan() && !message.plan().preload())
         *join_.mutable_last_plan() = message.plan();
       if (message.plan().epoch() > join_.last_plan().epoch())
         join_.mutable_last_plan()->set_epoch(message.plan().epoch());
+      readiness_.Heard(message);
       engine_.Post(std::move(message));
       message = {};
     }
+    readiness_.EndMembership();
     SetOutbox(nullptr);
     outbox.Close();
     writer.join();
@@ -200,6 +205,7 @@ class Worker {
   }
 
   void Send(cluster::WorkerMessage message) {
+    readiness_.Said(message);
     absl::MutexLock lock(&mutex_);
     if (outbox_ != nullptr) outbox_->Push(std::move(message));
   }
@@ -210,6 +216,7 @@ class Worker {
   const absl::Notification& stop_;
 
   cluster::Join join_;
+  Readiness readiness_;
   absl::Mutex mutex_;
   Outbox<cluster::WorkerMessage>* outbox_ ABSL_GUARDED_BY(mutex_) = nullptr;
   Engine engine_;

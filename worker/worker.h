@@ -2,6 +2,7 @@
 #define SHOAL_WORKER_WORKER_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -33,6 +34,9 @@ struct WorkerOptions {
 
   Credentials credentials;  // What it shows the coordinator.
   Access access;            // What it asks of other workers, and so what it shows them.
+
+  // Told why the cluster cannot count on this worker, or OK once it can. It must not block.
+  std::function<void(const absl::Status&)> on_readiness;
 };
 
 // Joins the coordinator, waiting for it if need be, and works until `stop`. If the coordinator is

@@ -1,0 +1,36 @@
+# What `cmake --install` and `cpack` make. There are two components: `program` and `sdk`.
+
+include(GNUInstallDirs)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME sdk)
+
+set(doc_dir ${CMAKE_INSTALL_DATAROOTDIR}/doc)
+install(FILES README.md LICENSE DESTINATION ${doc_dir}/shoal COMPONENT program)
+install(DIRECTORY docs DESTINATION ${doc_dir}/shoal COMPONENT program)
+
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_PACKAGE_NAME shoal)
+set(CPACK_PACKAGE_CONTACT "Shoal's maintainers")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Serves one language model from many unequal devices")
+set(CPACK_PACKAGE_FILE_NAME shoal-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_STRIP_FILES ON)
+set(CPACK_VERBATIM_VARIABLES ON)
+# The defaults would pack the build folders as well. `git archive` makes a source tarball.
+set(CPACK_SOURCE_GENERATOR "")
+
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PROGRAM_PACKAGE_NAME shoal)
+set(CPACK_DEBIAN_PROGRAM_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PROGRAM_DESCRIPTION "The coordinator, the workers and the command line.")
+set(CPACK_DEBIAN_PROGRAM_PACKAGE_SHLIBDEPS ON)
+# For hf: models.
+set(CPACK_DEBIAN_PROGRAM_PACKAGE_DEPENDS ca-certificates)
+if(SHOAL_HAS_CUDA)
+  set(CPACK_DEBIAN_PROGRAM_PACKAGE_SUGGESTS "libnccl2 (>= 2.17)")
+endif()
+set(CPACK_DEBIAN_SDK_PACKAGE_NAME libshoal-dev)
+set(CPACK_DEBIAN_SDK_PACKAGE_SECTION libdevel)
+set(CPACK_DEBIAN_SDK_DESCRIPTION "The C++ client: a static library, its headers and a CMake package.")
+set(CPACK_DEBIAN_SDK_PACKAGE_DEPENDS "libabsl-dev, libgrpc++-dev, libprotobuf-dev, libssl-dev, pkgconf")
+
+include(CPack)
