@@ -1,5 +1,5 @@
 add_library(shoal_kernels STATIC
-    checksum.cc
+  checksum.cc
   codebooks.cc
   cpu/attention.cc
   cpu/cpu_device.cc
@@ -43,24 +43,30 @@ set_source_files_properties(host_sampling.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 # cpu/simd/ is built once for each kernel set, and nothing else gets the set's instructions.
 function(shoal_add_kernel_set name)
-  add_library(shoal_kernels_${name} OBJECT
-    cpu/simd/attention_tiles.cc
-    cpu/simd/float_panels.cc
-    cpu/simd/quantized_panels.cc
-    cpu/simd/rows.cc)
+  cmake_parse_arguments(ARG "" "GRID_LOOK_UP" "FLAGS;ONLY" ${ARGN})
+  set(sources attention_tiles.cc block_panels.cc float_panels.cc grid_panels.cc rows.cc)
+  if(ARG_ONLY)
+    set(sources ${ARG_ONLY})
+  endif()
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/cpu/simd/)
+  add_library(shoal_kernels_${name} OBJECT ${sources})
   target_compile_definitions(shoal_kernels_${name} PRIVATE
-    SHOAL_KERNEL_SET=${name} SHOAL_VECTOR_LAYER="kernels/cpu/simd/${name}.h")
-  target_compile_options(shoal_kernels_${name} PRIVATE ${ARGN})
+    SHOAL_KERNEL_SET=${name} SHOAL_VECTOR_LAYER="kernels/cpu/simd/${name}.h"
+    SHOAL_GRID_LOOK_UP="kernels/cpu/simd/grid_by_${ARG_GRID_LOOK_UP}.h")
+  target_compile_options(shoal_kernels_${name} PRIVATE ${ARG_FLAGS})
   target_sources(shoal_kernels PRIVATE $<TARGET_OBJECTS:shoal_kernels_${name}>)
   set_property(TARGET shoal_kernels APPEND PROPERTY SHOAL_KERNEL_SETS ${name})
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  shoal_add_kernel_set(avx2 -mavx2 -mfma -mf16c)
-  shoal_add_kernel_set(avx512 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  set(avx512 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  shoal_add_kernel_set(avx2 GRID_LOOK_UP shorts FLAGS -mavx2 -mfma -mf16c)
+  shoal_add_kernel_set(avx512 GRID_LOOK_UP shorts FLAGS ${avx512})
+  shoal_add_kernel_set(avx512vbmi GRID_LOOK_UP bytes FLAGS ${avx512} -mavx512vbmi ONLY grid_panels.cc)
 endif()
 
 if(SHOAL_SANITIZE)
   # Instrumenting these unrolled loops takes minutes. The tests check their bounds with guard pages.
-  set_source_files_properties(cpu/simd/quantized_panels.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+  set_source_files_properties(cpu/simd/block_panels.cc cpu/simd/grid_panels.cc
+                              PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 endif()

@@ -14,6 +14,9 @@ extern const KernelSet kKernelSet;
 namespace avx512 {
 extern const KernelSet kKernelSet;
 }
+namespace avx512vbmi {
+PanelKernel GridPanel(DType type);
+}
 
 std::vector<KernelSet> SupportedKernelSets() {
   unsigned unused = 0;
@@ -26,7 +29,11 @@ std::vector<KernelSet> SupportedKernelSets() {
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512vnni")) {
-    return {avx512::kKernelSet, avx2::kKernelSet};
+    if (!__builtin_cpu_supports("avx512vbmi")) return {avx512::kKernelSet, avx2::kKernelSet};
+    KernelSet vbmi = avx512::kKernelSet;
+    vbmi.name = "avx512vbmi";
+    vbmi.grid_panel = avx512vbmi::GridPanel;
+    return {vbmi, avx512::kKernelSet, avx2::kKernelSet};
   }
   return {avx2::kKernelSet};
 }

@@ -73,7 +73,9 @@ struct AttentionKernels {
 struct KernelSet {
   const char* name;
   PanelKernel (*float_panel)(DType type);
-  PanelKernel (*quantized_panel)(DType type);
+  // Each quantized type has one of these: the second if its weights are entries of a codebook.
+  PanelKernel (*block_panel)(DType type);
+  PanelKernel (*grid_panel)(DType type);
   const RowKernels* rows;
   const AttentionKernels* attention;
 };

@@ -17,6 +17,12 @@ struct PanelOutput {
   alignas(kDeviceAlignment) float values[kPanelTokens][kPanelRows];
 };
 
+PanelKernel KernelFor(const KernelSet& kernels, DType type) {
+  if (!IsQuantized(type)) return kernels.float_panel(type);
+  const PanelKernel kernel = kernels.block_panel(type);
+  return kernel != nullptr ? kernel : kernels.grid_panel(type);
+}
+
 // Cuts `count` routes to one expert into runs of nearly equal length.
 int AppendRuns(const std::byte* slot, int first, int count, ExpertRun* runs) {
   const int64_t pieces = CeilDiv(count, kPanelTokens);
@@ -95,7 +101,7 @@ class Products::Multiplier {
  public:
   Multiplier() = default;
   Multiplier(const KernelSet& kernels, DType type, int rows, int cols)
-      : kernel_(IsQuantized(type) ? kernels.quantized_panel(type) : kernels.float_panel(type)),
+      : kernel_(KernelFor(kernels, type)),
         group_bytes_(kRowGroup * FileRowBytes(type, cols)),
         rows_(rows),
         cols_(cols) {}

@@ -7,7 +7,8 @@
 namespace shoal::cpu::SHOAL_KERNEL_SET {
 
 PanelKernel FloatPanel(DType type);
-PanelKernel QuantizedPanel(DType type);
+PanelKernel BlockPanel(DType type);
+PanelKernel GridPanel(DType type);
 extern const RowKernels kRowKernels;
 extern const AttentionKernels kAttentionKernels;
 extern const KernelSet kKernelSet;

@@ -158,7 +158,7 @@ constinit const RowKernels kRowKernels = {
     .combine = Combine,
 };
 
-constinit const KernelSet kKernelSet = {kName, FloatPanel, QuantizedPanel, &kRowKernels,
-                                        &kAttentionKernels};
+constinit const KernelSet kKernelSet = {kName,     FloatPanel,   BlockPanel,
+                                        GridPanel, &kRowKernels, &kAttentionKernels};
 
 }  // namespace shoal::cpu::SHOAL_KERNEL_SET

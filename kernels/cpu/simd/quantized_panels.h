@@ -1,16 +1,17 @@
+#ifndef SHOAL_KERNELS_CPU_SIMD_QUANTIZED_PANELS_H_
+#define SHOAL_KERNELS_CPU_SIMD_QUANTIZED_PANELS_H_
+
 #include "kernels/activations.h"
 #include "kernels/cpu/simd/formats.h"
-#include "kernels/cpu/simd/grid_formats.h"
-#include "kernels/cpu/simd/kernels.h"
 #include "kernels/cpu/simd/tiles.h"
 
+// Products of any format of quantized weights.
 namespace shoal::cpu::SHOAL_KERNEL_SET {
-namespace {
 
-constexpr int kSpanParts = kSpanInputs / kPartValues;
+inline constexpr int kSpanParts = kSpanInputs / kPartValues;
 // Memory must deliver this much to one core in the time that it takes to answer, with a margin.
-constexpr int kPrefetchBytes = 12288;
-constexpr int kStreamTokens = 4;
+inline constexpr int kPrefetchBytes = 12288;
+inline constexpr int kStreamTokens = 4;
 
 // What the multiplying loops depend on. Formats that agree on it share their code.
 struct DotForm {
@@ -308,19 +309,14 @@ void MultiplyPanel(const Panel& panel) {
   MultiplyByStrips<kDotForm<Format>>(panel, UnpackStrip<Format>, kGroupBlockBytes<Format>);
 }
 
+// Null if none of the formats is that type's.
 template <typename... Formats>
 PanelKernel KernelAmong(DType type) {
-  static_assert(sizeof...(Formats) + 3 == kDTypes.size(), "every quantized type needs a format");
   PanelKernel kernel = nullptr;
   ((kernel = type == Formats::kType ? MultiplyPanel<Formats> : kernel), ...);
   return kernel;
 }
 
-}  // namespace
-
-PanelKernel QuantizedPanel(DType type) {
-  return KernelAmong<Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Iq4Nl, Mxfp4, Q2K, Q3K, Q4K, Q5K, Q6K, Iq4Xs,
-                     Iq1S, Iq1M, Iq2Xxs, Iq2Xs, Iq2S, Iq3Xxs, Iq3S>(type);
-}
-
 }  // namespace shoal::cpu::SHOAL_KERNEL_SET
+
+#endif  // SHOAL_KERNELS_CPU_SIMD_QUANTIZED_PANELS_H_
