@@ -6,6 +6,12 @@ target_link_libraries(shoal_workloads PUBLIC shoal_kernels)
 add_executable(kernels_bench kernels_bench.cc)
 target_link_libraries(kernels_bench PRIVATE shoal_workloads benchmark::benchmark)
 
+# For bench/compare.
+add_executable(machine_limits machine_limits.cc)
+target_link_libraries(machine_limits PRIVATE shoal_kernels)
+add_executable(model_work model_work.cc)
+target_link_libraries(model_work PRIVATE shoal_model)
+
 if(NOT SHOAL_HAS_CUDA)
   return()
 endif()

@@ -6,6 +6,7 @@ add_library(shoal_kernels STATIC
   cpu/kernel_set.cc
   cpu/packing.cc
   cpu/products.cc
+  cpu/seating.cc
   cpu/thread_pool.cc
   exercises.cc
   expert_choice.cc

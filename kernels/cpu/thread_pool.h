@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "common/spinner.h"
+#include "kernels/cpu/seating.h"
 
 namespace shoal::cpu {
 
@@ -44,7 +45,7 @@ class ThreadPool {
     int64_t end = 0;
   };
 
-  explicit ThreadPool(int threads) : stretches_(threads) {}
+  explicit ThreadPool(int threads) : stretches_(threads), seating_(threads) {}
 
   void RunErased(int64_t tasks, int64_t work, Call call, const void* context);
   void RunTasks(int thread);
@@ -61,6 +62,7 @@ class ThreadPool {
   const void* context_ = nullptr;
   std::vector<Stretch> stretches_;
 
+  Seating seating_;
   Spinner caller_spinner_;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> sleepers_ = 0;

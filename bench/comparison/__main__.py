@@ -1,0 +1,73 @@
+"""Runs Shoal and its peers in turn, on the same files and threads, and prints a table of ratios.
+
+Run nothing else meanwhile. docs/performance.md says what the models are and what each row measures.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from comparison.engines import Peer, Shoal
+from comparison.limits import Machine
+from comparison.report import header, line
+from comparison.suites import MODELS, Suites
+
+COMPARED = ("single", "concurrent", "deep", "shards", "stages", "rpc", "start", "overhead")
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
+    add = parser.add_argument
+    add("folder", type=Path, help="holds the models, each as NAME.gguf")
+    add("--llama-cpp", type=Path, metavar="BIN", help="the folder of llama.cpp's programs")
+    add("--ik", type=Path, metavar="BIN", help="the folder of ik_llama.cpp's programs")
+    add("--build", type=Path, default=Path(__file__).parents[2] / "build", help="Shoal's build")
+    add("--threads", type=int, default=2, help="for each engine in all; an even number")
+    add("--rounds", type=int, default=3, help="turns that each engine takes")
+    add("--depth", type=int, default=8192, help="tokens of context for the deep rows")
+    suites = (*COMPARED, "growth")
+    add("--suites", nargs="+", choices=suites, default=suites)
+    add("--models", nargs="+", choices=MODELS, default=MODELS, help="for single and deep")
+    flags = parser.parse_args()
+    if flags.threads < 2 or flags.threads % 2:
+        parser.error("--threads must be even, so that two workers can share them")
+    if flags.rounds < 1 or flags.depth < 1:
+        parser.error("--rounds and --depth must be at least 1")
+    for program in ("shoal", "bench/machine_limits", "bench/model_work"):
+        if not (flags.build / program).exists():
+            parser.error(f"{flags.build / program} is missing: scripts/test builds it")
+    return flags
+
+
+def compare(flags: argparse.Namespace) -> None:
+    peers = []
+    if flags.ik:
+        peers.append(Peer("ik_llama.cpp", flags.ik, flags.threads, ("-rtr", "1"), ("-rtr",)))
+    if flags.llama_cpp:
+        peers.append(Peer("llama.cpp", flags.llama_cpp, flags.threads))
+    machine = Machine.measure(flags.build, flags.threads)
+    print(
+        f"{flags.threads} threads read {machine.bytes / 1e9:.1f} GB/s, and do",
+        f"{machine.int8_multiply_adds / 1e9:.0f} G int8 or {machine.multiply_adds / 1e9:.0f} G",
+        "float multiply-adds a second.",
+    )
+    shoal = Shoal(flags.build / "shoal", flags.threads)
+    suites = Suites(
+        flags.build, flags.folder, shoal, peers, machine, flags.rounds, flags.depth, flags.models
+    )
+    for names, titles in (
+        (COMPARED, ("Work", "Shoal", "Against", "Ratio to the fastest", "Share of the limit")),
+        (("growth",), ("Growth", "Work", "Time", "Peak memory")),
+    ):
+        if wanted := [name for name in names if name in flags.suites]:
+            print("\n" + header(*titles))
+        for name in wanted:
+            for cells in getattr(suites, name)():
+                print(line(cells), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        compare(parse_flags())
+    except (RuntimeError, OSError) as error:
+        sys.exit(f"bench/compare: {error}")

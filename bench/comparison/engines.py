@@ -1,0 +1,103 @@
+"""How each engine is started, and how its own benchmark is run."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from comparison.limits import Model, json_of
+from comparison.server import Server, free_port, running
+
+PREFILL_TOKENS = 512
+DECODE_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Rates:
+    prefill: float
+    decode: float
+
+
+@dataclass(frozen=True)
+class Room:
+    """What a server must have room for."""
+
+    requests: int = 1
+    context: int = 1024
+
+
+@dataclass(frozen=True)
+class Shoal:
+    program: Path
+    threads: int  # For each worker.
+    flags: tuple[str, ...] = ()
+    name: str = "Shoal"
+
+    @contextlib.contextmanager
+    def serve(self, model: Model, room: Room, grpc_port: int = 0) -> Iterator[Server]:
+        port = free_port()
+        with tempfile.TemporaryDirectory() as state:
+            command = [
+                *(self.program, "serve", model.path, "--device", "cpu", "--threads", self.threads),
+                *("--context", room.context, "--kv-tokens", room.requests * room.context),
+                *("--http", f"127.0.0.1:{port}", "--grpc", f"127.0.0.1:{grpc_port}"),
+                *("--state-dir", state, *self.flags),
+            ]
+            with running(command, port, "/readyz") as server:
+                yield server
+
+    def bench(self, model: Model) -> Rates:
+        port = free_port()
+        with self.serve(model, Room(), port):
+            rates = json_of(
+                *(self.program, "bench", "--server", f"127.0.0.1:{port}", "--runs", 1, "--json"),
+                *("--prefill", PREFILL_TOKENS, "--decode", DECODE_TOKENS),
+            )
+        return Rates(rates["prefill_tokens_per_second"], rates["decode_tokens_per_second"])
+
+
+@dataclass(frozen=True)
+class Peer:
+    """llama.cpp, or a fork of it."""
+
+    name: str
+    folder: Path
+    threads: int
+    bench_flags: tuple[str, ...] = ()
+    server_flags: tuple[str, ...] = ()
+    rpc_servers: int = 0  # That share the threads, and hold all of the model.
+
+    @contextlib.contextmanager
+    def serve(self, model: Model, room: Room) -> Iterator[Server]:
+        with contextlib.ExitStack() as stack:
+            flags = [*self.server_flags]
+            if self.rpc_servers:
+                ports = [self._start_rpc_server(stack) for _ in range(self.rpc_servers)]
+                flags += ["-ngl", "999", "--rpc", ",".join(f"127.0.0.1:{port}" for port in ports)]
+            port = free_port()
+            command = [
+                *(self.folder / "llama-server", "-m", model.path, "--host", "127.0.0.1"),
+                *("--port", port, "-t", 1 if self.rpc_servers else self.threads),
+                *("-np", room.requests, "-c", room.requests * room.context, *flags),
+            ]
+            yield stack.enter_context(running(command, port, "/health"))
+
+    def bench(self, model: Model) -> Rates:
+        prefill, decode = json_of(
+            *(self.folder / "llama-bench", "-m", model.path, "-t", self.threads, "-o", "json"),
+            *("-p", PREFILL_TOKENS, "-n", DECODE_TOKENS, "-r", 1, *self.bench_flags),
+        )
+        return Rates(prefill["avg_ts"], decode["avg_ts"])
+
+    def _start_rpc_server(self, stack: contextlib.ExitStack) -> int:
+        program = next(self.folder.glob("*rpc-server"), None)
+        if program is None:
+            raise RuntimeError(f"{self.folder} has no RPC server: build it with -DGGML_RPC=ON")
+        port = free_port()
+        command = [program, "-H", "127.0.0.1", "-p", port, "-t", self.threads // self.rpc_servers]
+        stack.enter_context(running(command, port, None))
+        return port
+
+
+Engine = Shoal | Peer

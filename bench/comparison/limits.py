@@ -1,0 +1,69 @@
+"""The shortest time in which this machine could do a piece of work."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+def json_of(*command: object) -> Any:
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    if done.returncode != 0:
+        raise RuntimeError(f"{command[0]} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout)
+
+
+@dataclass(frozen=True)
+class Work:
+    bytes: float
+    products: float  # Multiply-adds by weights.
+    attention: float  # Multiply-adds by keys and values.
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Rates a second. Zero stands for unknown."""
+
+    bytes: float
+    int8_multiply_adds: float
+    multiply_adds: float
+
+    @staticmethod
+    def measure(build: Path, threads: int) -> "Machine":
+        return Machine(**json_of(build / "bench/machine_limits", threads))
+
+    def seconds(self, work: Work) -> float:
+        """As if memory and arithmetic overlapped perfectly."""
+        reading = work.bytes / self.bytes
+        if not self.multiply_adds:
+            return reading
+        return max(
+            reading, work.products / self.int8_multiply_adds + work.attention / self.multiply_adds
+        )
+
+
+class Model:
+    def __init__(self, build: Path, path: Path) -> None:
+        self.path = path
+        self._work = json_of(build / "bench/model_work", path)
+        self.vocab: int = self._work["vocab"]
+
+    def step(self, sequences: int = 1, tokens: int = 1, context: int = 0) -> Work:
+        """One pass over `tokens` new tokens of each sequence, with even routing."""
+        layers, output = self._work["layers"], self._work["output"]
+        read, products, attention = output["bytes"], sequences * output["multiply_adds"], 0.0
+        for layer in layers:
+            rows = sequences * tokens
+            read += layer["mixer"]["bytes"] + sequences * context * layer["position"]["bytes"]
+            products += rows * layer["mixer"]["multiply_adds"]
+            attention += rows * (context + tokens / 2) * layer["position"]["multiply_adds"]
+            if layer is layers[-1]:
+                rows = sequences  # Only a sequence's last row is sampled.
+            experts, top_k = layer["experts"], layer["top_k"]
+            touched = experts * (1 - (1 - top_k / experts) ** rows) if experts else 0
+            read += layer["ffn"]["bytes"] + touched * layer["expert"]["bytes"]
+            products += rows * (
+                layer["ffn"]["multiply_adds"] + top_k * layer["expert"]["multiply_adds"]
+            )
+        return Work(read, products, attention)

@@ -1,0 +1,98 @@
+"""A running engine, reached through the OpenAI-compatible API that all of them have."""
+
+import contextlib
+import http.client
+import json
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+START_SECONDS = 600
+REPLY_SECONDS = 3600
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port: int = probe.getsockname()[1]
+        return port
+
+
+class Server:
+    def __init__(self, process: subprocess.Popen[bytes], port: int) -> None:
+        self._process = process
+        self._port = port
+
+    def call(self, path: str, body: object = None) -> tuple[int, str]:
+        connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=REPLY_SECONDS)
+        with contextlib.closing(connection):
+            if body is None:
+                connection.request("GET", path)
+            else:
+                headers = {"Content-Type": "application/json"}
+                connection.request("POST", path, json.dumps(body), headers)
+            response = connection.getresponse()
+            return response.status, response.read().decode(errors="replace")
+
+    def wait_for(self, path: str | None) -> None:
+        """Returns once `path` is OK or, with none, once the port is open."""
+        deadline = time.monotonic() + START_SECONDS
+        while self._process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(ConnectionError):
+                if path is None:
+                    return socket.create_connection(("127.0.0.1", self._port)).close()
+                if self.call(path)[0] == http.HTTPStatus.OK:
+                    return
+            time.sleep(0.02)
+        raise RuntimeError("it did not start")
+
+    def complete(self, prompt: list[int], tokens: int) -> None:
+        # Sampling keeps a reply from looping through a few experts that stay in the cache.
+        sampling = {"temperature": 1, "top_k": 40, "top_p": 1, "min_p": 0, "ignore_eos": True}
+        status, text = self.call(
+            "/v1/completions", {"prompt": prompt, "max_tokens": tokens, **sampling}
+        )
+        if status != http.HTTPStatus.OK:
+            raise RuntimeError(f"a request failed with {status}: {text[:500]}")
+        if (made := json.loads(text)["usage"]["completion_tokens"]) != tokens:
+            raise RuntimeError(f"a reply has {made} tokens, not {tokens}")
+
+    def seconds(self, prompts: Sequence[list[int]], tokens: int) -> float:
+        """From sending all of the prompts at once to the end of the last reply."""
+        start = time.perf_counter()
+        with ThreadPoolExecutor(len(prompts)) as pool:
+            list(pool.map(lambda prompt: self.complete(prompt, tokens), prompts))
+        return time.perf_counter() - start
+
+    def peak_bytes(self) -> int:
+        """The sum of the most that the process and each of its children have held."""
+        own = Path(f"/proc/{self._process.pid}")
+        children = [p for task in own.glob("task/*/children") for p in task.read_text().split()]
+        statuses = [(own.parent / pid / "status").read_text() for pid in [own.name, *children]]
+        return sum(1024 * int(text.split("VmHWM:")[1].split()[0]) for text in statuses)
+
+
+@contextlib.contextmanager
+def running(command: Sequence[object], port: int, ready: str | None) -> Iterator[Server]:
+    words = [str(word) for word in command]
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            server = Server(process, port)
+            server.wait_for(ready)
+            yield server
+        except (RuntimeError, OSError) as error:
+            log.seek(0)
+            tail = log.read()[-1500:].decode(errors="replace")
+            raise RuntimeError(f"{error}\n{' '.join(words)} said:\n{tail}") from error
+        finally:
+            process.terminate()
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()

@@ -1,0 +1,216 @@
+"""The measurements. Each gives rows of the table, from engines that take turns."""
+
+import contextlib
+import dataclasses
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from comparison.engines import DECODE_TOKENS, PREFILL_TOKENS, Engine, Peer, Room, Shoal
+from comparison.limits import Machine, Model, Work
+from comparison.report import Row, mean_cells
+from comparison.server import Server
+
+Cells = Iterator[list[str]]
+Measure = Callable[[Server], float]
+
+MODELS = ("moe-q4k", "moe-q8", "dense-q4k", "ds-q2k", "ds-iq1s")
+GQA_MODEL, MLA_MODEL = "moe-q4k", "ds-q2k"
+REQUESTS = 16
+SHORT_PROMPT = 4
+LONG_PROMPT = 2048
+
+
+@dataclasses.dataclass
+class Suites:
+    build: Path
+    folder: Path
+    shoal: Shoal
+    peers: list[Peer]
+    machine: Machine
+    rounds: int
+    depth: int
+    names: Sequence[str]  # Of the models that are wanted.
+
+    def single(self) -> Cells:
+        """Decode and prefill of one request, by each engine's own benchmark."""
+        decode, prefill = [], []
+        for name in self.names:
+            model = self.model(name)
+            engines: list[Engine] = [self.shoal, *self.peers]
+            rounds = [[engine.bench(model) for engine in engines] for _ in range(self.rounds)]
+            decode.append(
+                self._row(f"Decode, {name}", engines, [[r.decode for r in x] for x in rounds])
+            )
+            prefill.append(
+                self._row(f"Prefill, {name}", engines, [[r.prefill for r in x] for x in rounds])
+            )
+            decode[-1] = self._limited(decode[-1], 1, model.step(context=DECODE_TOKENS // 2))
+            prefill[-1] = self._limited(
+                prefill[-1], PREFILL_TOKENS, model.step(tokens=PREFILL_TOKENS)
+            )
+        for work, rows in (("Decode", decode), ("Prefill", prefill)):
+            yield from (row.cells() for row in rows)
+            if self.peers:
+                yield mean_cells(work, rows)
+
+    def concurrent(self) -> Cells:
+        model = self.model(GQA_MODEL)
+        with self._serving([self.shoal, *self.peers], model, Room(REQUESTS, 256)) as turns:
+            row = turns(f"{REQUESTS} requests", decoding(model, REQUESTS))
+        yield self._limited(row, REQUESTS, model.step(REQUESTS, 1, DECODE_TOKENS // 2)).cells()
+
+    def deep(self) -> Cells:
+        """Decode after a long prompt, which each engine reads once and then finds in its cache."""
+        for kind, name in (("GQA", GQA_MODEL), ("MLA", MLA_MODEL)):
+            if name not in self.names:
+                continue
+            model = self.model(name)
+            room = Room(context=self.depth + 256)
+            with self._serving([self.shoal, *self.peers], model, room) as turns:
+                work = f"Decode at {self.depth:,} tokens, {kind}"
+                row = turns(work, decoding_after(prompt_of(model, self.depth)))
+            yield self._limited(row, 1, model.step(context=self.depth)).cells()
+
+    def shards(self) -> Cells:
+        model = self.model(GQA_MODEL)
+        one = dataclasses.replace(self.shoal, threads=self.shoal.threads // 2, name="one worker")
+        for link, flags in (("", ()), (" over gRPC", ("--link", "grpc"))):
+            split = self._split("--expert-shards", *flags)
+            with self._serving([split, one], model, Room()) as turns:
+                row = turns(f"2 expert shards{link}, one request", decoding(model, 1, 192))
+            yield self._limited(row, 1, model.step(context=96)).cells()
+
+    def stages(self) -> Cells:
+        model = self.model(GQA_MODEL)
+        engines = [self._split("--stages"), dataclasses.replace(self.shoal, name="one worker")]
+        with self._serving(engines, model, Room(2, LONG_PROMPT + 32)) as turns:
+            many = turns(f"2 stages, {REQUESTS} requests", decoding(model, REQUESTS))
+            long = turns(f"2 stages, prefill of {LONG_PROMPT:,}", prefilling(model, LONG_PROMPT))
+        yield self._limited(many, REQUESTS, model.step(REQUESTS, 1, DECODE_TOKENS // 2)).cells()
+        yield self._limited(long, LONG_PROMPT, model.step(tokens=LONG_PROMPT)).cells()
+
+    def rpc(self) -> Cells:
+        model = self.model(GQA_MODEL)
+        for peer in (peer for peer in self.peers if peer.name == "llama.cpp"):
+            remote = dataclasses.replace(peer, name="llama.cpp with 2 RPC servers", rpc_servers=2)
+            for requests, work in ((1, "one request"), (REQUESTS, f"{REQUESTS} requests")):
+                engines: list[Engine] = [self._split("--expert-shards"), remote]
+                with self._serving(engines, model, Room(requests, 256)) as turns:
+                    row = turns(f"2 workers, {work}", decoding(model, requests))
+                yield self._limited(
+                    row, requests, model.step(requests, 1, DECODE_TOKENS // 2)
+                ).cells()
+
+    def start(self) -> Cells:
+        model = self.model(GQA_MODEL)
+        engines: list[Engine] = [self.shoal, *self.peers]
+
+        def seconds(engine: Engine) -> float:
+            began = time.perf_counter()
+            with engine.serve(model, Room()) as server:
+                server.complete(prompt_of(model, SHORT_PROMPT), 1)
+                return time.perf_counter() - began
+
+        rounds = [[seconds(engine) for engine in engines] for _ in range(self.rounds + 1)][1:]
+        row = self._row("Start to first token", engines, rounds)
+        yield dataclasses.replace(row, unit="s").cells()
+
+    def overhead(self) -> Cells:
+        """All of a decode step that its worker does not spend on the model."""
+        model = self.model(GQA_MODEL)
+        tokens = 256
+
+        def milliseconds(server: Server) -> float:
+            before = busy_seconds(server)
+            seconds = server.seconds([prompt_of(model, 1)], tokens)
+            return 1000 * (seconds - (busy_seconds(server) - before)) / tokens
+
+        with self._serving([self.shoal], model, Room()) as turns:
+            row = turns("Coordinator and links, a decode step", milliseconds)
+        yield dataclasses.replace(row, unit="ms").cells()
+
+    def growth(self) -> Cells:
+        """Work, time and peak memory of Shoal alone, at ten times the prompt and the requests."""
+        model = self.model(GQA_MODEL)
+        for work, (requests, prompt, reply), (more, longer) in (
+            ("A prompt of 512, then of 5,120", (1, PREFILL_TOKENS, 1), (1, 10)),
+            ("16 requests, then 160", (REQUESTS, 32, 32), (10, 1)),
+        ):
+            small = self._cost(model, requests, prompt, reply)
+            large = self._cost(model, more * requests, longer * prompt, reply)
+            yield [work, *(f"{b / a:.2f}×" for a, b in zip(small, large, strict=True))]
+
+    def model(self, name: str) -> Model:
+        return Model(self.build, self.folder / f"{name}.gguf")
+
+    def _cost(self, model: Model, requests: int, prompt: int, reply: int) -> list[float]:
+        work = model.step(requests, prompt + reply - 1)
+        with self.shoal.serve(model, Room(requests, prompt + reply)) as server:
+            seconds = [
+                server.seconds([prompt_of(model, prompt) for _ in range(requests)], reply)
+                for _ in range(self.rounds)
+            ]
+            arithmetic = self.machine.seconds(dataclasses.replace(work, bytes=1))
+            return [arithmetic, statistics.median(seconds), server.peak_bytes()]
+
+    def _split(self, how: str, *flags: str) -> Shoal:
+        return dataclasses.replace(
+            self.shoal, threads=self.shoal.threads // 2, flags=(how, "2", *flags)
+        )
+
+    @contextlib.contextmanager
+    def _serving(
+        self, engines: Sequence[Engine], model: Model, room: Room
+    ) -> Iterator[Callable[[str, Measure], Row]]:
+        """All stay loaded, and are idle out of their turns. A first round warms them up."""
+        with contextlib.ExitStack() as stack:
+            servers = [stack.enter_context(engine.serve(model, room)) for engine in engines]
+
+            def turns(work: str, measure: Measure) -> Row:
+                rounds = [[measure(server) for server in servers] for _ in range(self.rounds + 1)]
+                return self._row(work, engines, rounds[1:])
+
+            yield turns
+
+    @staticmethod
+    def _row(work: str, engines: Sequence[Engine], rounds: list[list[float]]) -> Row:
+        own, *others = (list(figures) for figures in zip(*rounds, strict=True))
+        return Row(work, own, {e.name: x for e, x in zip(engines[1:], others, strict=True)})
+
+    def _limited(self, row: Row, tokens: int, work: Work) -> Row:
+        return dataclasses.replace(row, limit=tokens / self.machine.seconds(work))
+
+
+def prompt_of(model: Model, tokens: int) -> list[int]:
+    """Random, so that no prefix cache has it."""
+    return [random.randrange(model.vocab) for _ in range(tokens)]
+
+
+def decoding(model: Model, requests: int, tokens: int = DECODE_TOKENS) -> Measure:
+    def measure(server: Server) -> float:
+        prompts = [prompt_of(model, SHORT_PROMPT) for _ in range(requests)]
+        return requests * tokens / server.seconds(prompts, tokens)
+
+    return measure
+
+
+def prefilling(model: Model, tokens: int) -> Measure:
+    return lambda server: tokens / server.seconds([prompt_of(model, tokens)], 1)
+
+
+def decoding_after(prompt: list[int]) -> Measure:
+    def measure(server: Server) -> float:
+        # The difference leaves out whatever of the prompt an engine computes again.
+        first = server.seconds([[*prompt, 0]], 1)
+        return DECODE_TOKENS / (server.seconds([[*prompt, 0]], DECODE_TOKENS + 1) - first)
+
+    return measure
+
+
+def busy_seconds(server: Server) -> float:
+    time.sleep(1)  # Workers report a few times a second.
+    lines = server.call("/metrics")[1].splitlines()
+    return sum(float(x.split()[-1]) for x in lines if x.startswith("shoal_worker_busy_seconds"))
