@@ -41,6 +41,8 @@ class Spinner {
   static void Pause() {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");  // Most cores treat `yield` as a no-op.
 #endif
   }
 
