@@ -1,6 +1,7 @@
 // Prints what this machine can do at most on THREADS threads, as JSON: bytes read from memory, and
 // int8 and float multiply-adds in registers, each per second.
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <cstring>
@@ -20,16 +21,17 @@ constexpr size_t kBytesPerThread = size_t{512} << 20;
 constexpr size_t kLine = 64;
 constexpr int kRounds = 10'000'000;
 
-// The best of a few tries, since a limit can only be missed.
-double BestRate(cpu::ThreadPool& pool, double work_each, absl::FunctionRef<void(int share)> run) {
-  double best = 0;
-  for (int attempt = 0; attempt < 5; ++attempt) {
+// The median of a few tries: on a shared host, the best is a burst that no engine could sustain.
+double RateOf(cpu::ThreadPool& pool, double work_each, absl::FunctionRef<void(int share)> run) {
+  std::array<double, 5> rates;
+  for (double& rate : rates) {
     const auto start = std::chrono::steady_clock::now();
     pool.Run(pool.threads(), work_each, [&](int64_t task, int /*thread*/) { run(task); });
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-    best = std::max(best, pool.threads() * work_each / seconds.count());
+    rate = pool.threads() * work_each / seconds.count();
   }
-  return best;
+  std::ranges::sort(rates);
+  return rates[rates.size() / 2];
 }
 
 // A word of each cache line brings in all of it.
@@ -49,8 +51,8 @@ void Read(const std::byte* memory, size_t ahead) {
 double Bandwidth(cpu::ThreadPool& pool, const std::byte* memory) {
   double best = 0;
   for (const auto read : {Read<1>, Read<2>, Read<4>}) {
-    for (const size_t ahead : {0, 2048, 8192}) {
-      best = std::max(best, BestRate(pool, kBytesPerThread, [&](int share) {
+    for (const size_t ahead : {0, 2048}) {
+      best = std::max(best, RateOf(pool, kBytesPerThread, [&](int share) {
                         read(memory + share * kBytesPerThread, ahead);
                       }));
     }
@@ -66,7 +68,7 @@ struct Arithmetic {
 #if defined(__x86_64__)
 // Twelve independent instructions hide the latency of each.
 #define SHOAL_RATE_OF(products, instruction)                                                      \
-  BestRate(pool, 12.0 * kRounds * (products), [](int) {                                           \
+  RateOf(pool, 12.0 * kRounds * (products), [](int) {                                             \
     asm volatile("vzeroall; mov %0, %%ecx; 1:; .irp r,0,1,2,3,4,5,6,7,8,9,10,11; " instruction    \
                  "; .endr; dec %%ecx; jnz 1b; vzeroupper" ::"i"(kRounds)                          \
                  : "ecx", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", \

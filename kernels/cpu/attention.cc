@@ -136,6 +136,9 @@ class AttentionJob {
       tile.keys[offset / kPageTokens] =
           layout_.Keys(*block.sequence, start + offset, block.kv_head);
     }
+    tile.next_keys = index + 1 < block.tiles
+                         ? layout_.Keys(*block.sequence, start + kTilePositions, block.kv_head)
+                         : tile.keys[0];
     kernels_.attend(tile, scratch, out);
   }
 

@@ -40,6 +40,7 @@ struct KeyBlock {
 struct AttentionTile {
   KvShape shape;
   const std::byte* keys[kTilePositions / kPageTokens];  // By page.
+  const std::byte* next_keys;  // What to fetch ahead at the end: the next tile's first page.
   size_t values_offset;
   int first_query;  // Those before it see none of the tile.
   int end_query;

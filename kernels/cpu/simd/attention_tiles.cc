@@ -11,7 +11,7 @@ struct PageRows {
   const std::byte* data;
   size_t stride;
   bool halves;
-  ptrdiff_t ahead = 0;  // To the next page's.
+  ptrdiff_t ahead = 0;  // To what is read next.
 };
 
 // A vector of positions, at one dimension of a page's keys.
@@ -22,15 +22,27 @@ SHOAL_INLINE Floats LoadKeys(KvType type, const std::byte* keys, int dim, int to
          ToFloats(LoadSignedBytes(block.codes[dim % 32] + token));
 }
 
-ptrdiff_t ToNextPage(const AttentionTile& tile, int page) {
-  const bool last = (page + 1) * kPageTokens >= tile.visible[tile.end_query - 1];
-  return last ? 0 : tile.keys[page + 1] - tile.keys[page];
+// A tile reads every page's keys, then every page's values. These are the distances from one of
+// those to the next.
+bool IsLast(const AttentionTile& tile, int page) {
+  return (page + 1) * kPageTokens >= tile.visible[tile.end_query - 1];
+}
+
+ptrdiff_t AfterKeys(const AttentionTile& tile, int page) {
+  if (!IsLast(tile, page)) return tile.keys[page + 1] - tile.keys[page];
+  return (tile.shape.values_in_keys ? tile.next_keys : tile.keys[0] + tile.values_offset) -
+         tile.keys[page];
+}
+
+ptrdiff_t AfterValues(const AttentionTile& tile, int page) {
+  if (!IsLast(tile, page)) return tile.keys[page + 1] - tile.keys[page];
+  return tile.next_keys - (tile.keys[page] + tile.values_offset);
 }
 
 // [dim][token]
 PageRows KeysOf(const AttentionTile& tile, int page, float* room) {
   const std::byte* keys = tile.keys[page];
-  const ptrdiff_t ahead = ToNextPage(tile, page);
+  const ptrdiff_t ahead = AfterKeys(tile, page);
   if (tile.shape.type == KvType::kF16) return {keys, kPageTokens * sizeof(uint16_t), true, ahead};
   for (int dim = 0; dim < tile.shape.key_dim; ++dim) {
     Prefetch(keys, ahead + dim * kQ8BlockBytes);
@@ -60,7 +72,7 @@ SHOAL_INLINE void Transpose(Floats (&rows)[kLanes]) {
 void DecodeValues(const AttentionTile& tile, int page, int first, float* room) {
   const KvShape& shape = tile.shape;
   const std::byte* values = tile.keys[page] + tile.values_offset;
-  const ptrdiff_t ahead = ToNextPage(tile, page);
+  const ptrdiff_t ahead = AfterValues(tile, page);
   for (int i = 0; i < 32; i += kLanes) {
     const int lanes = Min(kLanes, shape.value_dim - first - i);
     for (int token = 0; token < kPageTokens; token += kLanes) {
@@ -97,7 +109,7 @@ PageRows ValuesOf(const AttentionTile& tile, int page, int first, float* room) {
   const KvShape& shape = tile.shape;
   if (shape.type == KvType::kF16 && !shape.values_in_keys && first + 32 <= shape.value_dim) {
     return {tile.keys[page] + tile.values_offset + first * 2, shape.value_dim * sizeof(uint16_t),
-            true, ToNextPage(tile, page)};
+            true, AfterValues(tile, page)};
   }
   DecodeValues(tile, page, first, room);
   return {reinterpret_cast<const std::byte*>(room), 32 * sizeof(float), false};
