@@ -15,8 +15,9 @@ void MultiplySpan(const Panel& panel, int first_col, int first_token, int first_
   const std::byte* columns[kVectors];
   SHOAL_UNROLL
   for (int v = 0; v < kVectors; ++v) {
+    const int lane = (first_vector % kGroupVectors + v % kGroupVectors) * kLanes;
     columns[v] = GroupOf(panel, first_vector + v / kGroupVectors * kGroupVectors) +
-                 first_col * kStride + v % kGroupVectors * kLanes * Type::kBytes;
+                 first_col * kStride + lane * Type::kBytes;
   }
   Floats sums[kTokens][kVectors] = {};
   AccumulateTile<Type, kGroupVectors>(sums, x, columns, kStride,
