@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace shoal::cpu {
@@ -36,6 +38,17 @@ std::vector<KernelSet> SupportedKernelSets() {
     return {vbmi, avx512::kKernelSet, avx2::kKernelSet};
   }
   return {avx2::kKernelSet};
+}
+
+#elif defined(__aarch64__)
+
+namespace neon {
+extern const KernelSet kKernelSet;
+}
+
+std::vector<KernelSet> SupportedKernelSets() {
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return {};
+  return {neon::kKernelSet};
 }
 
 #else

@@ -1,5 +1,6 @@
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 #include <vector>
 
@@ -16,6 +17,10 @@ TEST(OpenDevice, OpensWhatWasAskedOrSaysWhyNot) {
   EXPECT_EQ(CpuKernelSets().back(), "reference");
   ASSERT_OK_AND_ASSIGN(const auto fastest, OpenDevice({}));
   EXPECT_EQ(fastest->info().kernels, CpuKernelSets().front());
+  // scripts/arm-check knows what each CPU that it emulates should get.
+  if (const char* expected = std::getenv("SHOAL_EXPECTED_KERNELS")) {
+    EXPECT_EQ(fastest->info().kernels, expected);
+  }
   EXPECT_THAT(OpenDevice({.device = "cuda:1"}), FailsWith("built without CUDA"));
   EXPECT_THAT(OpenDevice({.device = "tpu"}), FailsWith("unknown device 'tpu'"));
   EXPECT_THAT(OpenDevice({.threads = 0}), FailsWith("thread count"));
