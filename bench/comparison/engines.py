@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,14 +47,19 @@ class Shoal:
             with running(command, port, "/readyz") as server:
                 yield server
 
-    def bench(self, model: Model) -> Rates:
+    @contextlib.contextmanager
+    def benchmark(self, model: Model) -> Iterator[Callable[[], Rates]]:
         port = free_port()
-        with self.serve(model, Room(), port):
+
+        def run() -> Rates:
             rates = json_of(
                 *(self.program, "bench", "--server", f"127.0.0.1:{port}", "--runs", 1, "--json"),
                 *("--prefill", PREFILL_TOKENS, "--decode", DECODE_TOKENS),
             )
-        return Rates(rates["prefill_tokens_per_second"], rates["decode_tokens_per_second"])
+            return Rates(rates["prefill_tokens_per_second"], rates["decode_tokens_per_second"])
+
+        with self.serve(model, Room(), port):
+            yield run
 
 
 @dataclass(frozen=True)
@@ -86,9 +91,10 @@ class Peer:
     def bench(self, model: Model) -> Rates:
         prefill, decode = json_of(
             *(self.folder / "llama-bench", "-m", model.path, "-t", self.threads, "-o", "json"),
-            *("-p", PREFILL_TOKENS, "-n", DECODE_TOKENS, "-r", 1, *self.bench_flags),
+            *("-p", PREFILL_TOKENS, "-n", DECODE_TOKENS, "-r", 2, *self.bench_flags),
         )
-        return Rates(prefill["avg_ts"], decode["avg_ts"])
+        # The first run warms up, as in Shoal's.
+        return Rates(prefill["samples_ts"][-1], decode["samples_ts"][-1])
 
     def _start_rpc_server(self, stack: contextlib.ExitStack) -> int:
         program = next(self.folder.glob("*rpc-server"), None)

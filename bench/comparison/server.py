@@ -13,6 +13,16 @@ from pathlib import Path
 
 START_SECONDS = 600
 REPLY_SECONDS = 3600
+# Sampling keeps a reply from looping through a few experts that stay in the cache.
+SAMPLING = {
+    "temperature": 1,
+    "top_k": 40,
+    "top_p": 1,
+    "min_p": 0,
+    "ignore_eos": True,
+    # These tokens are lone bytes, and a peer fails a reply that is not UTF-8.
+    "logit_bias": {str(token): -100 for token in range(128, 256)},
+}
 
 
 def free_port() -> int:
@@ -51,10 +61,8 @@ class Server:
         raise RuntimeError("it did not start")
 
     def complete(self, prompt: list[int], tokens: int) -> None:
-        # Sampling keeps a reply from looping through a few experts that stay in the cache.
-        sampling = {"temperature": 1, "top_k": 40, "top_p": 1, "min_p": 0, "ignore_eos": True}
         status, text = self.call(
-            "/v1/completions", {"prompt": prompt, "max_tokens": tokens, **sampling}
+            "/v1/completions", {"prompt": prompt, "max_tokens": tokens, **SAMPLING}
         )
         if status != http.HTTPStatus.OK:
             raise RuntimeError(f"a request failed with {status}: {text[:500]}")

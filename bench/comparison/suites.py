@@ -40,7 +40,11 @@ class Suites:
         for name in self.names:
             model = self.model(name)
             engines: list[Engine] = [self.shoal, *self.peers]
-            rounds = [[engine.bench(model) for engine in engines] for _ in range(self.rounds)]
+            with self.shoal.benchmark(model) as bench:
+                rounds = [
+                    [bench(), *(peer.bench(model) for peer in self.peers)]
+                    for _ in range(self.rounds)
+                ]
             decode.append(
                 self._row(f"Decode, {name}", engines, [[r.decode for r in x] for x in rounds])
             )
