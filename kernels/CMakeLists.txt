@@ -66,6 +66,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   shoal_add_kernel_set(avx512vbmi GRID_LOOK_UP bytes FLAGS ${avx512} -mavx512vbmi ONLY grid_panels.cc)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   shoal_add_kernel_set(neon GRID_LOOK_UP shorts FLAGS -march=armv8.2-a+dotprod)
+  # GCC's early scheduling, which is off on x86, hoists a tile's loads and then spills them.
+  target_compile_options(shoal_kernels_neon PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
 
 if(SHOAL_SANITIZE)

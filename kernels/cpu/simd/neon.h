@@ -113,7 +113,9 @@ SHOAL_INLINE Words WideCodes(Words signed_bytes) { return signed_bytes; }
 constexpr int StepsPerDot(int /*largest_code*/) { return 8; }
 template <bool kWide>
 SHOAL_INLINE Words DotBytes(Words dot, Words codes, Words inputs) {
-  return WordsOf(vdotq_s32(As<int32x4_t>(dot), As<int8x16_t>(codes), As<int8x16_t>(inputs)));
+  // `inputs` is one word in every lane. With the intrinsics, GCC 12 spends a `dup` on making it so.
+  asm("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(dot) : "w"(codes), "w"(inputs[0]));
+  return dot;
 }
 SHOAL_INLINE Words DotFactor(Words scale) { return scale; }
 SHOAL_INLINE Words AddDot(Words sum, Words dot, Words factor) { return sum + dot * factor; }
