@@ -9,3 +9,7 @@ foreach(set IN LISTS kernel_sets)
             "-DOBJECTS=$<TARGET_OBJECTS:shoal_kernels_${set}>"
             -P ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.cmake)
 endforeach()
+
+if(TARGET shoal_kernels_avx2 AND NOT SHOAL_SANITIZE)
+  add_subdirectory(simde)
+endif()

@@ -41,7 +41,21 @@ SHOAL_INLINE void Store64(uint16x4_t x, void* at) {
   vst1_u8(static_cast<uint8_t*>(at), vreinterpret_u8_u16(x));
 }
 
+#if defined(__aarch64__)
 SHOAL_INLINE void Pin(Words& x) { asm volatile("" : "+w"(x)); }
+// With the intrinsic, GCC 12 first copies the word to every lane.
+SHOAL_INLINE Words DotWithWord(Words dot, Words bytes, uint32_t word) {
+  asm("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(dot) : "w"(bytes), "w"(word));
+  return dot;
+}
+#else  // The tests also build this layer through SIMDe.
+SHOAL_INLINE void Pin(Words& /*x*/) {}
+SHOAL_INLINE Words DotWithWord(Words dot, Words bytes, uint32_t word) {
+  return WordsOf(
+      vdotq_s32(As<int32x4_t>(dot), As<int8x16_t>(bytes), As<int8x16_t>(Words{} + word)));
+}
+#endif
+
 SHOAL_INLINE Floats Fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 
 SHOAL_INLINE Floats LoadFewer(const float* at, int count) {
@@ -113,9 +127,7 @@ SHOAL_INLINE Words WideCodes(Words signed_bytes) { return signed_bytes; }
 constexpr int StepsPerDot(int /*largest_code*/) { return 8; }
 template <bool kWide>
 SHOAL_INLINE Words DotBytes(Words dot, Words codes, Words inputs) {
-  // `inputs` is one word in every lane. With the intrinsics, GCC 12 spends a `dup` on making it so.
-  asm("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(dot) : "w"(codes), "w"(inputs[0]));
-  return dot;
+  return DotWithWord(dot, codes, inputs[0]);  // A lane is a row, so all have the same inputs.
 }
 SHOAL_INLINE Words DotFactor(Words scale) { return scale; }
 SHOAL_INLINE Words AddDot(Words sum, Words dot, Words factor) { return sum + dot * factor; }
