@@ -1,10 +1,13 @@
 #include "coordinator/coordinator.h"
 
+#include <thread>
+
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "common/file.h"
 #include "coordinator/expert_count_store.h"
 #include "coordinator/roster.h"
+#include "coordinator/snapshot.h"
 #include "tests/coordinator/recorder.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/synthetic_model.h"
@@ -132,6 +135,36 @@ TEST_F(CoordinatorTest, ASpareTakesTheLostSliceAndAStaleResultIsDropped) {
   EXPECT_TRUE(recorder_->tokens.empty());
   Answer(c_.steps.at(0), b_);
   EXPECT_EQ(recorder_->tokens.size(), 1);
+}
+
+TEST_F(CoordinatorTest, AGlanceDoesNotWaitForTheLockAndShowsThePauseForPlanning) {
+  std::vector<bool> seen;
+  // This is called under the lock, as the planner is.
+  coordinator_.emplace(*model_, log_, [&](bool) {
+    std::jthread([&] { seen.push_back(coordinator_->Glance()->status.ready()); }).join();
+  });
+  ServeARequest();
+  coordinator_->Leave(b_);
+  EXPECT_THAT(seen, testing::ElementsAre(true, false));
+}
+
+TEST_F(CoordinatorTest, ASnapshotTellsBatchRowsFromOtherRequests) {
+  ServeARequest(std::vector<int32_t>(40, 1));
+  Request row = RequestFor({2}, 2, std::make_shared<Recorder>());
+  row.background = true;
+  ASSERT_OK(coordinator_->Submit(row));
+  std::shared_ptr<const Snapshot> snapshot = coordinator_->Glance();
+  EXPECT_EQ(snapshot->running_interactive, 1);
+  EXPECT_EQ(snapshot->kv_tokens_interactive, 64);
+  EXPECT_EQ(snapshot->waiting_interactive, 0);
+  EXPECT_EQ(snapshot->status.waiting_requests(), 1);
+
+  coordinator_->Cancel(a_.steps.at(0).sequences(0).id());
+  for (const cluster::Step& step : std::vector(a_.steps)) Answer(step, b_);
+  snapshot = coordinator_->Glance();
+  EXPECT_EQ(snapshot->running_interactive, 0);
+  EXPECT_EQ(snapshot->kv_tokens_interactive, 0);
+  EXPECT_EQ(snapshot->status.kv_tokens_used(), 32);
 }
 
 TEST_F(CoordinatorTest, TellsEveryStageOfACancellation) {
