@@ -94,7 +94,7 @@ class WorkerCommand final : public Command {
       SHOAL_RETURN_IF_ERROR(Listen(probes));
       SHOAL_ASSIGN_OR_RETURN(model_.path, FetchModel(model_.path, log_.For(name_)));
     }
-    // Before CUDA starts threads, any of which SIGTERM would otherwise kill the process through.
+    // Before CUDA starts threads: one that took SIGTERM would end the process with no hand-over.
     const StopSignal signal;
     const absl::Notification& stop = signal.received();
     if (device_ != "all" && device_.find(',') == std::string::npos) return Work(device_, stop);
@@ -169,14 +169,15 @@ class WorkerCommand final : public Command {
     SHOAL_ASSIGN_OR_RETURN(LocalWorkers workers, LocalWorkers::Start(options));
     SHOAL_RETURN_IF_ERROR(Listen(probes));  // Only now, so that they do not inherit its socket.
     // Whatever restarts this process restarts them all.
-    while (!stop.WaitForNotificationWithTimeout(kPulsePeriod)) {
-      SHOAL_RETURN_IF_ERROR(workers.CheckRunning());
+    absl::Status running;
+    while (running.ok() && !stop.WaitForNotificationWithTimeout(kPulsePeriod)) {
       const LocalWorkers::Health health = workers.ReadPulses();
       probes.SetLive(health.live);
       probes.SetReady(health.ready);
+      running = workers.CheckRunning();
     }
     probes.SetReady(absl::UnavailableError("leaving"));
-    return absl::OkStatus();
+    return running;
   }
 
   Address join_ = DefaultServer();

@@ -1,5 +1,7 @@
 # A script: writes the commit of SOURCE into OUTPUT, and leaves that file alone if it is unchanged.
 
+cmake_minimum_required(VERSION 3.22)
+
 # `git archive` fills this in.
 set(archived "$Format:%H$")
 

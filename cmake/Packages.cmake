@@ -8,6 +8,7 @@ install(FILES README.md LICENSE DESTINATION ${doc_dir}/shoal COMPONENT program)
 install(DIRECTORY docs DESTINATION ${doc_dir}/shoal COMPONENT program)
 
 set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_COMPONENTS_ALL program sdk)
 set(CPACK_PACKAGE_NAME shoal)
 set(CPACK_PACKAGE_CONTACT "Shoal's maintainers")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Serves one language model from many unequal devices")
