@@ -29,13 +29,13 @@ def digest(name: str) -> bytes:
 
 
 def inputs_by_source() -> dict[Path, list[str]]:
-    """What each compiled source read, itself first, as Ninja recorded it."""
-    inputs = {}
+    """What each source read in any of the ways that it is compiled, as Ninja recorded it."""
+    inputs: dict[Path, list[str]] = {}
     for record in output_of("ninja", "-C", str(BUILD), "-t", "deps").split("\n\n"):
         names = [line.strip() for line in record.splitlines() if line.startswith(" ")]
         # The other records are nvcc's.
         if names and "CMakeFiles/" in record.partition(":")[0]:
-            inputs[(BUILD / names[0]).resolve()] = names
+            inputs.setdefault((BUILD / names[0]).resolve(), []).extend(names)
     return inputs
 
 

@@ -11,6 +11,7 @@ add_library(shoal_compute STATIC
   sampler.cc
   scratch.cc
   step_check.cc
+  step_guess.cc
   tensor_reader.cc)
 target_link_libraries(shoal_compute PUBLIC shoal_messages shoal_model)
 

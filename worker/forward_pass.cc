@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "common/portable_math.h"
 #include "common/status_macros.h"
+#include "worker/step_guess.h"
 
 namespace shoal {
 namespace {
@@ -32,12 +33,31 @@ absl::Status ForwardPass::Begin(std::span<const std::byte> activations,
   return Start({activations.data(), activations.size()}, /*on_device=*/false, cancelled);
 }
 
+bool ForwardPass::BeginGuess(const cluster::StepResult& result) {
+  // A card's queued work cannot be taken back, nor can a read from the disk.
+  if (holdings_.device().info().card || holdings_.slice().caches_experts()) return false;
+  // A token that fails the step's check is the coordinator's to judge.
+  if (!GuessNextStep(result, holdings_.shape().context, step_) ||
+      !Begin({}, [](uint64_t /*sequence*/) { return false; }).ok()) {
+    return false;
+  }
+  recurring_ = false;  // So that it can be dropped after any layer.
+  return true;
+}
+
+bool ForwardPass::Confirm(cluster::Step& real) {
+  if (!HaveSameRows(step_, real) || !checker_.Check(real).ok()) return false;
+  step_.Swap(&real);
+  return true;
+}
+
 absl::Status ForwardPass::Start(DeviceSpan<const std::byte> activations, bool on_device,
                                 absl::FunctionRef<bool(uint64_t)> cancelled) {
   SHOAL_RETURN_IF_ERROR(checker_.Check(step_));
   SHOAL_RETURN_IF_ERROR(TakeInput(activations, on_device, cancelled));
   DescribeRows();
   rows_ = batch_.residual.rows;
+  routed_ = false;
   recurring_ = self_contained_ && std::ranges::all_of(step_.sequences(), Decodes);
   layer_ = rows_ > 0 ? holdings_.slice().first_layer : holdings_.slice().end_layer;
   return absl::OkStatus();

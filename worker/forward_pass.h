@@ -37,6 +37,12 @@ class ForwardPass {
     return Start(activations, /*on_device=*/true, cancelled);
   }
 
+  // After Sample: begins the step that is likely to be next (step_guess.h), if that is worth it.
+  // The pass may be begun again at any time that it is not waiting().
+  bool BeginGuess(const cluster::StepResult& result);
+  // Goes on as `real`, if the guess was right.
+  bool Confirm(cluster::Step& real);
+
   // Runs to the end of a layer, or to its remote experts. A decode step that needs neither a shard
   // nor the disk runs to the stage's end. Needs !finished() and !waiting().
   absl::Status Advance();

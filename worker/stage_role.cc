@@ -28,15 +28,16 @@ absl::StatusOr<bool> StageRole::Poll() {
   if (previous_stage_) SHOAL_RETURN_IF_ERROR(previous_stage_->Flush());
   SHOAL_RETURN_IF_ERROR(CollectReplies());
   if (!linked()) return false;
+  if (guessing_) SHOAL_RETURN_IF_ERROR(SettleGuess());
   // A step begins only when nothing older can move, so a cancellation has the longest to catch it.
   for (int i = 0; i < passes_.size(); ++i) {
-    if (i == running_) SHOAL_RETURN_IF_ERROR(BeginNextStep());
+    if (i == running_ && !guessing_) SHOAL_RETURN_IF_ERROR(BeginNextStep());
     if (i == running_) break;
     ForwardPass& pass = *passes_[i];
     if (pass.waiting() || (i > 0 && (pass.finished() || pass.WouldOvertake(*passes_[i - 1])))) {
       continue;
     }
-    if (!LinksHaveRoomFor(pass)) continue;
+    if (!LinksHaveRoomFor(pass) || (guessing_ && pass.finished())) continue;
     SHOAL_RETURN_IF_ERROR(pass.finished() ? PassOn(pass) : pass.Advance());
     return true;
   }
@@ -89,6 +90,22 @@ absl::Status StageRole::CollectReplies() {
   return absl::OkStatus();
 }
 
+absl::Status StageRole::SettleGuess() {
+  if (steps_.empty()) return absl::OkStatus();
+  ForwardPass& pass = *passes_[0];
+  if (cancelled_.empty() && pass.Confirm(steps_.front())) {
+    steps_.pop_front();
+    guessing_ = false;
+    return NoteBegun(pass.step());
+  }
+  // The shards' replies must be in before the step's id is used again.
+  if (!pass.waiting()) {
+    guessing_ = false;
+    running_ = 0;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status StageRole::BeginNextStep() {
   ForwardPass& pass = *passes_[running_];
   Frame hand_off{FrameKind::kHandOff};
@@ -107,12 +124,12 @@ absl::Status StageRole::BeginNextStep() {
                             ? pass.Begin(hand_off.payload, cancelled)
                             : pass.Begin(hand_off.device_payload, cancelled));
   ++running_;
-  last_begun_ = pass.step().id();
-  absl::erase_if(cancelled_, [&](const auto& entry) { return entry.second <= last_begun_; });
-  return Announce(pass.step());
+  return NoteBegun(pass.step());
 }
 
-absl::Status StageRole::Announce(const cluster::Step& step) {
+absl::Status StageRole::NoteBegun(const cluster::Step& step) {
+  last_begun_ = step.id();
+  absl::erase_if(cancelled_, [&](const auto& entry) { return entry.second <= last_begun_; });
   for (const cluster::SequenceStep& sequence : step.sequences()) {
     if (sequence.request_id().empty()) continue;
     log_.Info("request ", sequence.request_id(), " reached this stage");
@@ -137,6 +154,12 @@ absl::Status StageRole::PassOn(ForwardPass& pass) {
     return downstream_.next_stage->Send(FrameKind::kHandOff, pass.step(), activations);
   }
   SHOAL_RETURN_IF_ERROR(pass.Sample(sampler_, result_));
+  // Before the report, which takes the result.
+  guessing_ = !previous_stage_ && running_ == 0 && steps_.empty() && pass.BeginGuess(result_);
+  if (guessing_) {
+    std::swap(passes_.front(), passes_.back());
+    running_ = 1;
+  }
   downstream_.report(result_);
   return absl::OkStatus();
 }

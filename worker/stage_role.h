@@ -47,8 +47,9 @@ class StageRole final : public Role, private RemoteShards {
 
   bool LinksHaveRoomFor(const ForwardPass& pass) const;
   absl::Status CollectReplies();
+  absl::Status SettleGuess();
   absl::Status BeginNextStep();
-  absl::Status Announce(const cluster::Step& step);
+  absl::Status NoteBegun(const cluster::Step& step);
   absl::Status PassOn(ForwardPass& pass);
   std::span<const std::unique_ptr<ForwardPass>> running() const {
     return std::span(passes_).first(running_);
@@ -64,6 +65,7 @@ class StageRole final : public Role, private RemoteShards {
   // One for each lane. The first `running_` are in use, oldest first.
   std::vector<std::unique_ptr<ForwardPass>> passes_;
   int running_ = 0;
+  bool guessing_ = false;  // The only running pass is a step that the coordinator has yet to send.
   Sampler sampler_;
   cluster::ExpertCall reply_;
   cluster::StepResult result_;

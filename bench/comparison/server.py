@@ -71,6 +71,7 @@ class Server:
 
     def seconds(self, prompts: Sequence[list[int]], tokens: int) -> float:
         """From sending all of the prompts at once to the end of the last reply."""
+        time.sleep(0.05)  # For the engine before this one to come to rest.
         start = time.perf_counter()
         with ThreadPoolExecutor(len(prompts)) as pool:
             list(pool.map(lambda prompt: self.complete(prompt, tokens), prompts))

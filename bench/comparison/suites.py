@@ -20,7 +20,7 @@ MODELS = ("moe-q4k", "moe-q8", "dense-q4k", "ds-q2k", "ds-iq1s")
 GQA_MODEL, MLA_MODEL = "moe-q4k", "ds-q2k"
 REQUESTS = 16
 SHORT_PROMPT = 4
-LONG_PROMPT = 2048
+LONG_PROMPT = 8192
 
 
 @dataclasses.dataclass
@@ -130,7 +130,8 @@ class Suites:
         def milliseconds(server: Server) -> float:
             before = busy_seconds(server)
             seconds = server.seconds([prompt_of(model, 1)], tokens)
-            return 1000 * (seconds - (busy_seconds(server) - before)) / tokens
+            # The worker also runs the step that it expects after the last.
+            return 1000 * (seconds / tokens - (busy_seconds(server) - before) / (tokens + 1))
 
         with self._serving([self.shoal], model, Room()) as turns:
             row = turns("Coordinator and links, a decode step", milliseconds)

@@ -1,6 +1,7 @@
 #include <deque>
 #include <functional>
 #include <numeric>
+#include <random>
 
 #include "kernels/open_device.h"
 #include "tests/support/allocation_counter.h"
@@ -156,6 +157,60 @@ TEST_F(StageTest, RunsASecondMicroBatchWhileTheFirstWaitsAndNeverOvertakesIt) {
   const std::vector<std::string> split = TakeResults();
   EXPECT_EQ(split.size(), 4);
   EXPECT_TRUE(split == Alone(steps));
+}
+
+TEST_F(StageTest, RunsTheNextDecodeStepBeforeItIsSent) {
+  StageRole stage(Hold(WholeLayers(spec_, 0, 4)), Reporting(), log_);
+  Post(stage, Chunk(1, 0, 29));
+  Drain(stage);
+  for (int position = 29; position < 35; ++position) {
+    ASSERT_EQ(results_.size(), position - 28) << "a guess is never reported";
+    tokens_[position] = results_.back().sequences(0).rows(0).token();
+    Post(stage, Chunk(position - 27, position, position + 1));
+    ASSERT_OK(stage.Poll());
+    // Only sampling is left, unless the step needs a page that the stage could not know.
+    EXPECT_EQ(results_.size(), position - (position == kPageTokens ? 28 : 27));
+    Drain(stage);
+  }
+}
+
+TEST_F(StageTest, GuessesChangeNoBitWhetherRightOrWrongAndHoweverFarTheyGot) {
+  Slice own{0, 4};
+  Slice remote;
+  Downstream downstream = Reporting();
+  for (const auto& [layer, experts] : WholeLayers(spec_, 0, 4).experts) {
+    for (const int expert : experts) {
+      (expert % 2 == 0 ? own : remote).experts[layer].push_back(expert);
+      downstream.owners[layer].push_back(expert % 2 - 1);
+    }
+  }
+  auto [near, far, queue] = Connect();
+  downstream.shards.push_back(std::move(near));
+  ShardRole shard(Hold(remote), log_);
+  shard.AddUpstream(std::move(far));
+  StageRole stage(Hold(own), std::move(downstream), log_);
+
+  std::mt19937 random(1);
+  std::vector<cluster::CoordinatorMessage> steps;
+  for (int position = 0; position < 120;) {
+    const int rows = random() % 5 == 0 ? 2 : 1;
+    if (position > 0 && random() % 3 > 0)
+      tokens_[position] = results_.back().sequences(0).rows(0).token();
+    steps.push_back(Chunk(steps.size() + 1, position, position + rows));
+    position += rows;
+    Post(stage, steps.back());
+    for (int polls = 0; results_.size() < steps.size(); ++polls) {
+      ASSERT_LT(polls, 100);
+      Drain(shard);
+      ASSERT_OK(stage.Poll());
+    }
+    for (int polls = random() % 10; polls > 0; --polls) {
+      Drain(shard);
+      ASSERT_OK(stage.Poll());
+    }
+  }
+  const std::vector<std::string> guessed = TakeResults();
+  EXPECT_TRUE(guessed == Alone(steps));
 }
 
 TEST_F(StageTest, CallsItsShardsBeforeItRunsItsOwnExperts) {

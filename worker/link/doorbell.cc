@@ -9,6 +9,12 @@
 #include "common/status_macros.h"
 
 namespace shoal {
+namespace {
+
+// A shard is idle for all of its stage's attention, which outlasts one spin.
+constexpr int kSpins = 3;
+
+}  // namespace
 
 absl::StatusOr<Doorbell> Doorbell::Create() {
   SHOAL_ASSIGN_OR_RETURN(SharedSegment segment, SharedSegment::Create(sizeof(State)));
@@ -30,7 +36,9 @@ void Doorbell::Ring() const {
 void Doorbell::Wait(uint32_t seen, absl::Duration timeout) const {
   if (timeout <= absl::ZeroDuration()) return std::this_thread::yield();
   // A caller with so short a timeout is watching something else, which a spin would not see.
-  if (timeout >= absl::Milliseconds(1) && spinner_.Until([&] { return rings() != seen; })) return;
+  for (int spin = 0; spin < kSpins && timeout >= (spin + 1) * absl::Milliseconds(1); ++spin) {
+    if (spinner_.Until([&] { return rings() != seen; })) return;
+  }
   state().sleeping.store(1);
   const timespec relative = absl::ToTimespec(timeout);
   syscall(SYS_futex, &state().rings, FUTEX_WAIT, seen, &relative, nullptr, 0);
