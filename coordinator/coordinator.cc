@@ -277,7 +277,7 @@ absl::Status Coordinator::Unquarantine(const std::string& worker) {
   SHOAL_RETURN_IF_ERROR(state.fleet.Unquarantine(worker));
   Fleet& fleet = state.fleet;
   if (fleet.roster().Find(worker) == nullptr) return absl::OkStatus();
-  const auto decided = [&] {
+  const auto decided = [&]() ABSL_SHARED_LOCKS_REQUIRED(state.mutex) {
     const Member* member = fleet.roster().Find(worker);
     return member == nullptr || !member->retesting || fleet.stopped();
   };
