@@ -264,11 +264,13 @@ void Fleet::PlanFirst() {
   const size_t least = std::max<size_t>(
       std::max(options.min_workers, options.plan.split.value_or(Split{}).workers()),
       joined + absent);
+  // Without waiting for enough of them: a worker is ready only once it is measured, and a rolling
+  // update that mends broken workers goes on only once the first is ready.
+  if (absent == 0) survey_.Advance(roster_.members(), absl::Now());
   if (joined < least) {
     return Enter(Phase::kWaiting, absl::StrCat("waiting for workers: ", joined, " of ", least,
                                                " have joined", roster_.DescribeAbsent()));
   }
-  survey_.Advance(roster_.members(), absl::Now());
   const Deployer deployer = MakeDeployer(Standing::kGood);
   if (deployer.members.size() < joined) {
     return Enter(Phase::kWaiting, "measuring the speed of " + roster_.StillMeasuring());

@@ -121,6 +121,13 @@ class CoordinatorTest : public testing::Test {
   std::shared_ptr<Recorder> recorder_ = std::make_shared<Recorder>();
 };
 
+TEST_F(CoordinatorTest, AWorkerIsMeasuredBeforeEnoughHaveJoined) {
+  Join(a_, "a");
+  const v1::ClusterStatus status = coordinator_->Status();
+  EXPECT_EQ(status.detail(), "waiting for workers: 1 of 2 have joined");
+  EXPECT_EQ(status.workers(0).bytes_per_second(), 1e10);
+}
+
 TEST_F(CoordinatorTest, ASpareTakesTheLostSliceAndAStaleResultIsDropped) {
   ServeARequest();
   Join(c_, "c");

@@ -24,7 +24,7 @@ from control_plane import ControlPlane
 
 NODE = "node"
 # The network namespaces that pods_test.sh has made.
-HOSTS = iter(range(2, 22))
+HOSTS = iter(range(2, 26))
 # The chart turns these off, but other manifests do not.
 SERVICE_LINKS = {
     "SHOAL_PORT": "tcp://10.96.0.9:7400",
@@ -51,7 +51,7 @@ class Pod:
         spec = pod["spec"]
         (self._container,) = spec["containers"]
         self.runs_once = spec["restartPolicy"] == "Never"
-        self.ready = self.stopping = self._started = False
+        self.ready = self.stopping = self.started = False
         host = next(HOSTS)
         self.address = f"10.77.0.{host}"
 
@@ -110,8 +110,8 @@ class Pod:
         """Stricter than a kubelet, which forgives a few failures of liveness."""
         if self.runs_once:
             return
-        if not self._started:
-            self._started = self._passes("startupProbe")
+        if not self.started:
+            self.started = self._passes("startupProbe")
             return
         assert self._passes("livenessProbe"), f"{self.name} is not live"
         self.ready = self._passes("readinessProbe")

@@ -8,5 +8,9 @@ here=$(dirname "$0")
 "$here/../../scripts/pytest" --version >/dev/null
 # shellcheck source=tests/support/hosts.sh
 source "$here/../support/hosts.sh"
-add_hosts {2..21}
+if ! bwrap --unshare-user --unshare-pid --unshare-uts --ro-bind / / --proc /proc --dev /dev true; then
+  echo "Skipped: bwrap cannot make a pod's namespaces here." >&2
+  exit 77
+fi
+add_hosts {2..25}
 "$here/../../scripts/pytest" "$here/test_pods.py" "$@"

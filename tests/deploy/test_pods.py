@@ -32,8 +32,11 @@ class Release:
     def __init__(self, kube, namespace, kubelet, tls=None):
         self.kube, self.namespace, self.kubelet, self.tls = kube, namespace, kubelet, tls
 
-    def apply(self, values):
+    def install(self, values):
         self.kube.helm("upgrade", "--install", "shoal", CHART, "-n", self.namespace, values=values)
+
+    def apply(self, values):
+        self.install(values)
         (secret,) = (s for s in self.list("v1", "Secret") if s["metadata"]["name"] == "shoal")
         self.key = base64.b64decode(secret["data"]["api-keys"]).decode()
         self.until(self.is_rolled_out)
@@ -53,7 +56,9 @@ class Release:
         )
 
     def post(self, body, key):
-        (address,) = self.kubelet.endpoints["shoal"]
+        # The Service follows its pod after a moment.
+        address = self.coordinator().address
+        self.until(lambda: self.kubelet.endpoints.get("shoal") == [address])
         if self.tls:
             connection = http.client.HTTPSConnection(address, 7480, context=self.tls)
         else:
@@ -123,7 +128,9 @@ def restart_workers_under_load(release, values):
     records = [json.loads(line) for line in coordinator.log.read_text().splitlines()]
     assert [r["message"] for r in records if r["level"] != "info"] == []
     assert any("ahead of a hand-over" in r["message"] for r in records)
-    states = [worker["state"] for worker in release.status()["workers"]]
+    # The last newcomer may have brought another plan.
+    status = release.until(lambda: (status := release.status())["ready"] and status)
+    states = [worker["state"] for worker in status["workers"]]
     assert states.count("serving") == 2
     assert set(states) == {"serving", "spare"}
 
@@ -203,3 +210,18 @@ def test_pods_that_supervise_a_worker_for_each_device(kube, model, tmp_path):
         release.until(lambda: release.coordinator() is not old and release.coordinator().ready)
         assert old.process.poll() == 0
         assert release.complete("x") == text
+
+
+def test_an_upgrade_mends_workers_that_never_joined(kube, model, tmp_path):
+    namespace = kube.new_namespace()
+    values = values_for(replicas=2, spares=0, device="cpu")
+    nowhere = {"flags": values["worker"]["flags"] | {"join": "127.0.0.1:1"}}
+    with Kubelet(kube, namespace, tmp_path, {"models": model.parent}) as kubelet:
+        release = Release(kube, namespace, kubelet)
+        release.install(values | {"worker": values["worker"] | nowhere})
+        release.until(
+            lambda: len(kubelet.pods) == 3 and all(p.started for p in kubelet.pods.values())
+        )
+        # The controller replaces the second only once the first is ready, and a plan needs both.
+        release.apply(values)
+        release.complete("x")

@@ -157,7 +157,7 @@ def test_a_failure_is_a_json_record_too(start):
     assert record["level"] == "error" and '/no/"\ufffd\n' in record["message"]
 
 
-def test_a_worker_is_live_throughout_and_ready_once_it_has_loaded(start, model, tmp_path):
+def test_a_worker_is_live_throughout_and_not_ready_while_it_loads(start, model, tmp_path):
     grpc, web, probes = addresses(3)
     # Its load waits for this lock.
     ledger = (tmp_path / "shoal.ledger").open("w")
@@ -171,7 +171,9 @@ def test_a_worker_is_live_throughout_and_ready_once_it_has_loaded(start, model, 
 
     await_unready("waiting for the coordinator")
     coordinator = start("coordinator", model, "--grpc", grpc, "--http", web, "--stages=2")
-    await_unready("joined, but not yet measured")
+    # A rolling update must get past the first worker, although one is too few for a plan.
+    await_answer(probes, "/readyz", 200, "ok")
+    assert get(web, "/readyz")[0] == 503
     start("worker", *flags)
     await_unready("loading")
     assert get(web, "/livez") == (200, "ok")
