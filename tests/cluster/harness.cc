@@ -8,7 +8,9 @@
 
 #include <filesystem>
 #include <random>
+#include <sstream>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "common/file.h"
 
@@ -80,7 +82,18 @@ Program::Program(const Words& command, const std::string& input) {
 
 int Program::ExitCode() { return process_->Wait(kPatience).value_or(-1); }
 std::string Program::out() const { return *ReadFile(dir_.Path("out")); }
-std::string Program::log() const { return *ReadFile(dir_.Path("log")); }
+
+// Without progress bars: whether there is one depends on how busy the machine is.
+std::string Program::log() const {
+  std::istringstream whole(*ReadFile(dir_.Path("log")));
+  std::string kept;
+  for (std::string line; std::getline(whole, line);) {
+    const bool is_bar = absl::StrContains(line, "% of ") &&
+                        FirstGroup(line, R"((\[[# ]{20}\]) +[0-9]+% of )").has_value();
+    if (!is_bar) absl::StrAppend(&kept, line, whole.eof() ? "" : "\n");
+  }
+  return kept;
+}
 
 std::string Program::AwaitLog(const std::string& pattern) {
   Eventually([&] { return FirstGroup(log(), pattern) || process_->Wait(absl::ZeroDuration()); });

@@ -21,7 +21,8 @@ def tools() -> Path:
     try:
         return kube_tools.install()
     except kube_tools.Unavailable as reason:
-        pytest.skip(str(reason))
+        # So that CTest reports a skip, where it would hide pytest's own.
+        pytest.exit(f"Skipped: {reason}", returncode=77)
 
 
 @pytest.fixture(scope="session")

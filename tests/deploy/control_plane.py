@@ -2,8 +2,10 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import os
+import random
 import secrets
 import socket
 import ssl
@@ -24,9 +26,18 @@ CLUSTER_WIDE = {
 
 
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
+    """Not from those that the kernel hands out, which another test could get meanwhile."""
+    first, last = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
+    usable = range(10000, 65536)
+    ports = [port for port in usable if not first <= port <= last] or usable
+    free = (port for port in random.sample(ports, len(ports)) if _is_free(port))
+    return list(itertools.islice(free, count))
+
+
+def _is_free(port: int) -> bool:
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def make_certificate(folder: Path, name: str, *flags: str) -> None:

@@ -13,6 +13,8 @@ PINNED = (
     "etcd=3.4.16",
     "docker-compose=5.5.1",
 )
+# A test may wait out another's try and then its own, within its time limit.
+INSTALL_SECONDS = 240
 
 
 class Unavailable(Exception):
@@ -32,7 +34,12 @@ def install() -> Path:
             shutil.rmtree(prefix, ignore_errors=True)
             channel = ["--override-channels", "--channel", "conda-forge"]
             command = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel]
-            done = subprocess.run([*command, *PINNED], capture_output=True, text=True)
+            try:
+                done = subprocess.run(
+                    [*command, *PINNED], capture_output=True, text=True, timeout=INSTALL_SECONDS
+                )
+            except subprocess.TimeoutExpired:
+                raise Unavailable(f"conda-forge took more than {INSTALL_SECONDS} s") from None
             if done.returncode != 0:
                 raise Unavailable(f"micromamba could not install {PINNED}: {done.stderr[-500:]}")
             (prefix / "installed").touch()

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import subprocess
 from pathlib import Path
 
@@ -221,15 +220,6 @@ def test_monitoring_carries_the_files_and_scrapes_once(kube):
 def test_wrong_values_are_named(kube, values, complaint):
     with pytest.raises(HelmError, match=complaint):
         kube.render(values=values)
-
-
-def test_every_file_has_the_projects_version():
-    version = re.search(r"Shoal VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
-    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
-    for name in ("Dockerfile", "compose/compose.yaml", "compose/cuda.yaml"):
-        assert set(re.findall(r"shoal:([\d.]+)-", (ROOT / "deploy" / name).read_text())) == {
-            version
-        }
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])

@@ -6,7 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 from cluster import ROOT, SHOAL
+from control_plane import CHART
 
 
 def run(*command, cwd=None):
@@ -71,12 +73,23 @@ def test_version_names_the_commit_and_the_back_ends():
     )
 
 
+def test_every_file_has_the_projects_version():
+    version = re.search(r"Shoal VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+    for name in ("Dockerfile", "compose/compose.yaml", "compose/cuda.yaml"):
+        assert set(re.findall(r"shoal:([\d.]+)-", (ROOT / "deploy" / name).read_text())) == {
+            version
+        }
+
+
 def test_the_commit_comes_from_git_an_archive_or_a_flag(tmp_path):
     output = tmp_path / "commit.cc"
 
     def commit_of(source, given=""):
         script = source / "cmake/Commit.cmake"
-        run("cmake", f"-DSOURCE={source}", f"-DCOMMIT={given}", f"-DOUTPUT={output}", "-P", script)
+        settings = [f"-DSOURCE={source}", f"-DCOMMIT={given}", f"-DOUTPUT={output}"]
+        done = subprocess.run(["cmake", *settings, "-P", script], capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")  # A warning would show at every build.
         return re.search('"(.*)"', output.read_text())[1]
 
     def copy_to(source):

@@ -61,13 +61,15 @@ def test_counters_outlast_a_plan_and_a_departed_workers_series_go(stages):
     stages.complete(PROMPT, 10)
     before = stages.scrape_when(lambda s: s.sum("shoal_link_sent_bytes_total") > 0)
     stages.kill("b")
-    after = stages.scrape_when(lambda s: ready(s) and s.sum("shoal_failovers_total") == 1)
+    # On a busy machine the broken link can cost a plan of its own, before the death is known.
+    after = stages.scrape_when(lambda s: ready(s) and s.sum("shoal_workers", state="lost") == 1)
+    assert after.sum("shoal_failovers_total") >= 1
 
-    of_b = [s for s in after.samples if "b" in s.labels.values()]
+    of_b = [s for s in after.samples if "b" in s.labels.values() and "fault" not in s.labels]
     assert [(s.name, s.labels["state"]) for s in of_b] == [("shoal_worker_state", "lost")]
     earlier = before.series()
     counters = {key: value for key, value in after.series().items() if key[0].endswith("_total")}
-    assert all(value >= earlier[key] for key, value in counters.items())
+    assert all(value >= earlier.get(key, 0) for key, value in counters.items())
     assert after.sum("shoal_worker_busy_seconds_total", worker="a") > 0
 
 

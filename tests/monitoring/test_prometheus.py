@@ -78,7 +78,8 @@ def test_every_dashboard_query_returns_what_its_legend_names(scrape, prometheus)
     for variable in dashboard["templating"]["list"]:
         if variable["type"] == "query":
             series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-            assert prometheus.query(series.replace("$job", "shoal"))[0][label]
+            query = series.replace("$job", "shoal")
+            assert eventually(lambda query=query: prometheus.query(query))[0][label]
 
 
 def test_workers_names_arrive_as_they_were_given(scrape, prometheus):

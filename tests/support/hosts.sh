@@ -4,8 +4,10 @@
 if [[ -z ${SHOAL_TEST_ISOLATED:-} ]]; then
   isolate=(unshare --net --mount --pid --fork --kill-child --mount-proc)
   ((EUID == 0)) || isolate+=(--map-root-user)
-  if ! "${isolate[@]}" true; then
-    echo "This user cannot make namespaces. Run the tests as root, or allow user namespaces." >&2
+  trial='mount -t tmpfs none /run && ip netns add trial && ip link add switch type bridge &&
+    ip link add port type veth peer name eth0 netns trial && ip netns exec trial true'
+  if ! PATH=$PATH:/usr/sbin:/sbin "${isolate[@]}" sh -c "$trial"; then
+    echo "Skipped: no network of namespaces can be made. Run as root, or allow user namespaces." >&2
     exit 77
   fi
   SHOAL_TEST_ISOLATED=1 exec "${isolate[@]}" "$0" "$@"
