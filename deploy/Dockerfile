@@ -19,6 +19,10 @@ FROM nvidia/cuda:${CUDA_VERSION}-devel-ubuntu24.04 AS build-cuda
 WORKDIR /src
 COPY scripts/install-deps scripts/
 RUN scripts/install-deps build package
+# Not every release of this image has NCCL, and its package must be the one for this CUDA.
+ARG CUDA_VERSION
+RUN test -e /usr/include/nccl.h || { apt-get update && apt-get install -y --no-install-recommends \
+      "libnccl2=*+cuda${CUDA_VERSION%.*}" "libnccl-dev=*+cuda${CUDA_VERSION%.*}"; }
 COPY . .
 ARG COMMIT=
 RUN cmake --preset package -DSHOAL_COMMIT="$COMMIT" \
