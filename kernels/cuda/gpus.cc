@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "absl/base/call_once.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "kernels/cuda/cuda_device.h"
@@ -52,18 +53,16 @@ absl::Status WhyNoCards(cudaError_t error) {
       "the NVIDIA driver finds no card: see nvidia-smi, and who may open /dev/nvidia*");
 }
 
-// The first call starts threads in the driver, which inherit the caller's signal mask. If one took
-// a SIGTERM, the process would die where it should stop in good order.
-cudaError_t CountCards(int& count) {
+// CUDA's first calls start threads in the driver, which inherit the caller's signal mask. If one
+// took a SIGTERM, the process would die where it should stop in good order.
+[[nodiscard]] auto HoldStopSignals() {
   sigset_t stops;
   sigset_t before;
   sigemptyset(&stops);
   sigaddset(&stops, SIGINT);
   sigaddset(&stops, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stops, &before);
-  const cudaError_t error = cudaGetDeviceCount(&count);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return error;
+  return absl::Cleanup([before] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
 }
 
 absl::Status CheckUsable(const cudaDeviceProp& card) {
@@ -87,8 +86,10 @@ absl::StatusOr<std::vector<Gpu>> ListGpus() {
   static absl::once_flag once;
   absl::call_once(once, [] { setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/1); });
 
+  const auto held = HoldStopSignals();
   int count = 0;
-  if (const cudaError_t error = CountCards(count); error != cudaSuccess) return WhyNoCards(error);
+  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess)
+    return WhyNoCards(error);
   if (count == 0) return WhyNoCards(cudaErrorNoDevice);
   std::vector<Gpu> gpus;
   for (int ordinal = 0; ordinal < count; ++ordinal) {
