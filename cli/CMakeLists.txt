@@ -15,11 +15,13 @@ add_library(shoal_cli OBJECT
   generate.cc
   hosting.cc
   json_output.cc
+  local_cluster.cc
   local_workers.cc
   log_flags.cc
   main.cc
   plan.cc
   plan_flags.cc
+  plan_report.cc
   probes.cc
   progress_bar.cc
   pulse.cc

@@ -1,17 +1,12 @@
 #ifndef SHOAL_CLI_HOSTING_H_
 #define SHOAL_CLI_HOSTING_H_
 
-#include <memory>
-#include <optional>
 #include <string>
 
-#include "absl/synchronization/notification.h"
 #include "cli/command.h"
-#include "cli/local_workers.h"
 #include "cli/log_flags.h"
 #include "cli/plan_flags.h"
 #include "cli/security_flags.h"
-#include "client/client.h"
 #include "coordinator/server.h"
 
 // What `run`, `serve` and `coordinator` share.
@@ -37,28 +32,6 @@ struct HostingFlags {
   int min_workers = 1;
   std::string kernels;
   LogFlags log;
-};
-
-// A coordinator in this process, and workers on this host.
-class LocalCluster {
- public:
-  // Returns once it serves. CANCELLED if `stop` comes first.
-  static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(ServedModel model,
-                                                             const HostingFlags& flags,
-                                                             const absl::Notification& stop);
-  ~LocalCluster();
-
-  const Client& client() const { return *client_; }
-  // Fails if a worker has exited and the others cannot serve. Nothing here would restart it.
-  absl::Status CheckServing();
-
- private:
-  Address address() const { return Reachable(server_->grpc_address()); }
-  absl::Status AwaitReadiness(const Logger& log, const absl::Notification& stop);
-
-  std::unique_ptr<Server> server_;
-  std::optional<LocalWorkers> workers_;
-  std::optional<Client> client_;
 };
 
 }  // namespace shoal

@@ -4,7 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "cli/conversation.h"
-#include "cli/hosting.h"
+#include "cli/local_cluster.h"
 #include "cli/report.h"
 #include "common/status_macros.h"
 #include "coordinator/api/request_check.h"

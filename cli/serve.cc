@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "cli/hosting.h"
+#include "cli/local_cluster.h"
 #include "cli/report.h"
 #include "cli/stop_signal.h"
 #include "common/status_macros.h"

@@ -1,6 +1,7 @@
 add_library(shoal_common STATIC
   address.cc
   child_process.cc
+  environment.cc
   file.cc
   host.cc
   logger.cc

@@ -10,10 +10,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "common/environment.h"
 #include "common/file.h"
 #include "common/status_macros.h"
 #include "model/hub/listing.h"
-#include "model/hub/options.h"
 #include "model/json_file.h"
 
 namespace shoal {

@@ -7,6 +7,7 @@
 #include "common/status_macros.h"
 #include "coordinator/batch/files.h"
 #include "coordinator/batch/row.h"
+#include "model/text/utf8.h"
 
 namespace shoal::batch {
 namespace {
@@ -73,18 +74,14 @@ absl::StatusOr<v1::Batch> FindJob(const Store& store, Sqlite& sql, const std::st
   return JobAt(store, sql, cursor);
 }
 
-int64_t Characters(const std::string& utf8) {
-  return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
 absl::Status CheckJob(const v1::CreateBatchRequest& request) {
   if (!request.endpoint().empty()) SHOAL_RETURN_IF_ERROR(CheckEndpoint(request.endpoint()));
-  if (Characters(request.completion_window()) > kMaxKeyCharacters) {
+  if (CountChars(request.completion_window()) > kMaxKeyCharacters) {
     return absl::InvalidArgumentError("`completion_window` must be a time such as 24h");
   }
   const auto too_long = [](const auto& pair) {
-    return Characters(pair.first) > kMaxKeyCharacters ||
-           Characters(pair.second) > kMaxValueCharacters;
+    return CountChars(pair.first) > kMaxKeyCharacters ||
+           CountChars(pair.second) > kMaxValueCharacters;
   };
   const auto& metadata = request.metadata();
   if (metadata.size() > kMaxMetadata || std::any_of(metadata.begin(), metadata.end(), too_long)) {

@@ -1,10 +1,13 @@
 add_library(shoal_planner STATIC
   assess.cc
   layout.cc
-    patch.cc
+  patch.cc
   plan.cc
   predictor.cc
   rebalance.cc
+  refusal.cc
   reserve.cc
-  search.cc)
+  search.cc
+  seeder.cc
+  shape_choice.cc)
 target_link_libraries(shoal_planner PUBLIC shoal_model)

@@ -32,7 +32,7 @@ absl::Status StatusOfReply(CurlLong code) {
 
 class Transfer {
  public:
-  explicit Transfer(const HttpRequest& request) : request_(request) {}
+  explicit Transfer(const GetRequest& request) : request_(request) {}
 
   absl::StatusOr<std::string> Run() {
     if (!easy_ || !multi_) return absl::InternalError("libcurl could not start");
@@ -132,7 +132,7 @@ class Transfer {
     return "";
   }
 
-  const HttpRequest& request_;
+  const GetRequest& request_;
   std::array<char, CURL_ERROR_SIZE> error_{};
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy_{curl_easy_init(), curl_easy_cleanup};
   std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi_{curl_multi_init(),
@@ -144,7 +144,7 @@ class Transfer {
 
 }  // namespace
 
-absl::StatusOr<std::string> HttpGet(const HttpRequest& request) { return Transfer(request).Run(); }
+absl::StatusOr<std::string> HttpGet(const GetRequest& request) { return Transfer(request).Run(); }
 
 std::string EscapeUrlPath(absl::string_view path) {
   std::string escaped;

@@ -13,7 +13,7 @@ namespace shoal {
 inline constexpr char kAccessAdvice[] =
     "check the name; for a private or gated model, accept its terms and set HF_TOKEN";
 
-struct HttpRequest {
+struct GetRequest {
   std::string url;
   std::string token;  // A redirect to another host, port or scheme does not get it.
   uint64_t first_byte = 0;
@@ -25,7 +25,7 @@ struct HttpRequest {
 
 // Returns the URL of the next page, if there is one. Errors worth another try are UNAVAILABLE;
 // 401 and 403 are PERMISSION_DENIED, and 404 is NOT_FOUND.
-absl::StatusOr<std::string> HttpGet(const HttpRequest& request);
+absl::StatusOr<std::string> HttpGet(const GetRequest& request);
 
 // Escapes all but the slashes.
 std::string EscapeUrlPath(absl::string_view path);

@@ -71,7 +71,7 @@ class Fetch {
   // Returns the next page's URL.
   absl::StatusOr<std::string> GetPage(const std::string& url, std::string& body) const {
     const ByteProgress waiting = [&](uint64_t) { return !progress_ || progress_(repo_, 0, 0); };
-    const HttpRequest request{
+    const GetRequest request{
         .url = url,
         .token = options_.token,
         .stall_timeout = options_.stall_timeout,

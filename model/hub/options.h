@@ -22,12 +22,6 @@ struct HubOptions {
   absl::Duration retry_delay = absl::Seconds(1);
 };
 
-// Empty if the variable is not set.
-std::string EnvironmentValue(const char* name);
-
-// As EnvironmentValue, but a leading `~` is the home folder.
-std::string EnvironmentPath(const char* name, const std::string& fallback);
-
 }  // namespace shoal
 
 #endif  // SHOAL_MODEL_HUB_OPTIONS_H_

@@ -10,6 +10,7 @@ add_library(shoal_jinja OBJECT
   jinja/runtime.cc
   jinja/statement_parser.cc
   jinja/strings.cc
+  jinja/tests.cc
   jinja/value.cc
   utf8.cc)
 target_link_libraries(shoal_jinja PUBLIC absl::statusor absl::strings absl::time PkgConfig::UTF8PROC)

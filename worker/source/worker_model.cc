@@ -5,9 +5,9 @@
 #include <deque>
 #include <filesystem>
 
+#include "common/environment.h"
 #include "common/size.h"
 #include "common/status_macros.h"
-#include "model/hub/options.h"
 #include "model/load_spec.h"
 #include "worker/source/chunk_cache.h"
 #include "worker/source/remote_model.h"
