@@ -13,18 +13,23 @@ from comparison.report import header, line
 from comparison.suites import MODELS, Suites
 
 COMPARED = ("single", "concurrent", "deep", "shards", "stages", "rpc", "start", "overhead")
+BUILD = Path(__file__).resolve().parents[2] / "build"
+
+
+def whole_path(text: str) -> Path:
+    return Path(text).resolve()
 
 
 def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
     add = parser.add_argument
-    add("folder", type=Path, help="holds the models, each as NAME.gguf")
-    add("--llama-cpp", type=Path, metavar="BIN", help="the folder of llama.cpp's programs")
-    add("--ik", type=Path, metavar="BIN", help="the folder of ik_llama.cpp's programs")
-    add("--build", type=Path, default=Path(__file__).parents[2] / "build", help="Shoal's build")
+    add("folder", type=whole_path, help="holds the models, each as NAME.gguf")
+    add("--llama-cpp", type=whole_path, metavar="BIN", help="the folder of llama.cpp's programs")
+    add("--ik", type=whole_path, metavar="BIN", help="the folder of ik_llama.cpp's programs")
+    add("--build", type=whole_path, default=BUILD, help="Shoal's build")
     add("--threads", type=int, default=2, help="for each engine in all; an even number")
     add("--rounds", type=int, default=3, help="turns that each engine takes")
-    add("--depth", type=int, default=8192, help="tokens of context for the deep rows")
+    add("--depth", type=int, default=8192, help="tokens in a long prompt")
     suites = (*COMPARED, "growth")
     add("--suites", nargs="+", choices=suites, default=suites)
     add("--models", nargs="+", choices=MODELS, default=MODELS, help="for single and deep")

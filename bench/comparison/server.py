@@ -88,8 +88,11 @@ class Server:
 @contextlib.contextmanager
 def running(command: Sequence[object], port: int, ready: str | None) -> Iterator[Server]:
     words = [str(word) for word in command]
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    # A peer leaves a log of its own where it runs.
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory() as folder:
+        process = subprocess.Popen(
+            words, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
         try:
             server = Server(process, port)
             server.wait_for(ready)

@@ -20,7 +20,6 @@ MODELS = ("moe-q4k", "moe-q8", "dense-q4k", "ds-q2k", "ds-iq1s")
 GQA_MODEL, MLA_MODEL = "moe-q4k", "ds-q2k"
 REQUESTS = 16
 SHORT_PROMPT = 4
-LONG_PROMPT = 8192
 
 
 @dataclasses.dataclass
@@ -84,17 +83,18 @@ class Suites:
         for link, flags in (("", ()), (" over gRPC", ("--link", "grpc"))):
             split = self._split("--expert-shards", *flags)
             with self._serving([split, one], model, Room()) as turns:
-                row = turns(f"2 expert shards{link}, one request", decoding(model, 1, 192))
-            yield self._limited(row, 1, model.step(context=96)).cells()
+                row = turns(f"2 expert shards{link}, one request", decoding(model, 1))
+            yield self._limited(row, 1, model.step(context=DECODE_TOKENS // 2)).cells()
 
     def stages(self) -> Cells:
         model = self.model(GQA_MODEL)
         engines = [self._split("--stages"), dataclasses.replace(self.shoal, name="one worker")]
-        with self._serving(engines, model, Room(2, LONG_PROMPT + 32)) as turns:
+        with self._serving(engines, model, Room(1, max(self.depth + 32, REQUESTS * 256))) as turns:
             many = turns(f"2 stages, {REQUESTS} requests", decoding(model, REQUESTS))
-            long = turns(f"2 stages, prefill of {LONG_PROMPT:,}", prefilling(model, LONG_PROMPT))
+            work = f"2 stages, prefill of {self.depth:,}"
+            long = turns(work, prefilling(model, self.depth), warm=True)
         yield self._limited(many, REQUESTS, model.step(REQUESTS, 1, DECODE_TOKENS // 2)).cells()
-        yield self._limited(long, LONG_PROMPT, model.step(tokens=LONG_PROMPT)).cells()
+        yield self._limited(long, self.depth, model.step(tokens=self.depth)).cells()
 
     def rpc(self) -> Cells:
         model = self.model(GQA_MODEL)
@@ -169,14 +169,15 @@ class Suites:
     @contextlib.contextmanager
     def _serving(
         self, engines: Sequence[Engine], model: Model, room: Room
-    ) -> Iterator[Callable[[str, Measure], Row]]:
+    ) -> Iterator[Callable[..., Row]]:
         """All stay loaded, and are idle out of their turns. A first round warms them up."""
         with contextlib.ExitStack() as stack:
             servers = [stack.enter_context(engine.serve(model, room)) for engine in engines]
 
-            def turns(work: str, measure: Measure) -> Row:
-                rounds = [[measure(server) for server in servers] for _ in range(self.rounds + 1)]
-                return self._row(work, engines, rounds[1:])
+            def turns(work: str, measure: Measure, warm: bool = False) -> Row:
+                count = self.rounds if warm else self.rounds + 1
+                rounds = [[measure(server) for server in servers] for _ in range(count)]
+                return self._row(work, engines, rounds[-self.rounds :])
 
             yield turns
 
@@ -194,10 +195,10 @@ def prompt_of(model: Model, tokens: int) -> list[int]:
     return [random.randrange(model.vocab) for _ in range(tokens)]
 
 
-def decoding(model: Model, requests: int, tokens: int = DECODE_TOKENS) -> Measure:
+def decoding(model: Model, requests: int) -> Measure:
     def measure(server: Server) -> float:
         prompts = [prompt_of(model, SHORT_PROMPT) for _ in range(requests)]
-        return requests * tokens / server.seconds(prompts, tokens)
+        return requests * DECODE_TOKENS / server.seconds(prompts, DECODE_TOKENS)
 
     return measure
 
