@@ -225,7 +225,7 @@ absl::Status Fleet::Drain(const std::string& name, bool undo) {
     return absl::OkStatus();
   }
   const absl::Status replaced = ReplaceWithdrawn();
-  if (replaced.ok()) return replaced;
+  if (replaced.ok()) return absl::OkStatus();
   member->drained = false;
   ReviewMembers();  // Another's hand-over may have been given up for this one.
 
