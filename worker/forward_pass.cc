@@ -14,6 +14,11 @@ bool Decodes(const cluster::SequenceStep& sequence) {
   return sequence.tokens_size() == 1 && OutputRows(sequence) == 1;
 }
 
+// A card's queued work cannot be taken back, nor can a read from the disk.
+bool CanGuess(Holdings& holdings) {
+  return !holdings.device().info().card && !holdings.slice().caches_experts();
+}
+
 }  // namespace
 
 ForwardPass::ForwardPass(Holdings& holdings, const Lane& lane, RemoteShards& shards)
@@ -26,6 +31,7 @@ ForwardPass::ForwardPass(Holdings& holdings, const Lane& lane, RemoteShards& sha
   integers_.reserve(std::max<size_t>(lane.pages.size, holdings.shape().step_rows));
   angles_.reserve(lane.angles.size);
   spans_.reserve(lane.sequences.size);
+  if (CanGuess(holdings)) guessed_counts_.resize(holdings.scratch().expert_counts.size);
 }
 
 absl::Status ForwardPass::Begin(std::span<const std::byte> activations,
@@ -34,20 +40,25 @@ absl::Status ForwardPass::Begin(std::span<const std::byte> activations,
 }
 
 bool ForwardPass::BeginGuess(const cluster::StepResult& result) {
-  // A card's queued work cannot be taken back, nor can a read from the disk.
-  if (holdings_.device().info().card || holdings_.slice().caches_experts()) return false;
+  if (!CanGuess(holdings_)) return false;
   // A token that fails the step's check is the coordinator's to judge.
   if (!GuessNextStep(result, holdings_.shape().context, step_) ||
       !Begin({}, [](uint64_t /*sequence*/) { return false; }).ok()) {
     return false;
   }
   recurring_ = false;  // So that it can be dropped after any layer.
+  guessed_ = true;
+  std::ranges::fill(guessed_counts_, 0);
   return true;
 }
 
 bool ForwardPass::Confirm(cluster::Step& real) {
   if (!HaveSameRows(step_, real) || !checker_.Check(real).ok()) return false;
   step_.Swap(&real);
+  guessed_ = false;
+  // Without a card, the device's memory is the host's.
+  uint64_t* counts = holdings_.scratch().expert_counts.data;
+  for (const uint64_t count : guessed_counts_) *counts++ += count;
   return true;
 }
 
@@ -57,7 +68,7 @@ absl::Status ForwardPass::Start(DeviceSpan<const std::byte> activations, bool on
   SHOAL_RETURN_IF_ERROR(TakeInput(activations, on_device, cancelled));
   DescribeRows();
   rows_ = batch_.residual.rows;
-  routed_ = false;
+  routed_ = guessed_ = false;
   recurring_ = self_contained_ && std::ranges::all_of(step_.sequences(), Decodes);
   layer_ = rows_ > 0 ? holdings_.slice().first_layer : holdings_.slice().end_layer;
   return absl::OkStatus();
@@ -157,7 +168,7 @@ absl::Status ForwardPass::AdvanceLayer() {
       RunDenseFfn(holdings_, layer_++, residual);
       return absl::OkStatus();
     }
-    RouteToExperts(holdings_, layer_, residual, lane_);
+    RouteToExperts(holdings_, layer_, residual, lane_, ExpertCounts());
     holdings_.Charge(Activity::kLayers);
     routed_ = true;
     // The shards start first, so that they work while this device does.
@@ -169,6 +180,13 @@ absl::Status ForwardPass::AdvanceLayer() {
   CombineExperts(holdings_, layer_++, residual, lane_);
   routed_ = false;
   return absl::OkStatus();
+}
+
+DeviceSpan<uint64_t> ForwardPass::ExpertCounts() {
+  const DeviceSpan<uint64_t> counts = holdings_.expert_counts(layer_);
+  if (!guessed_) return counts;
+  return {guessed_counts_.data() + (counts.data - holdings_.scratch().expert_counts.data),
+          counts.size};
 }
 
 // Past the model's last attention, a row matters only if its logits do.

@@ -74,6 +74,7 @@ class ForwardPass {
                          absl::FunctionRef<bool(uint64_t)> cancelled);
   void DescribeRows();
   absl::Status AdvanceLayer();
+  DeviceSpan<uint64_t> ExpertCounts();
   void FlagRows();
   void KeepOutputRows();
   absl::Status MarkNotFinite();
@@ -88,11 +89,14 @@ class ForwardPass {
   int layer_;
   int rows_ = 0;  // The step's. The residual has fewer after the model's last attention.
   bool recurring_ = false;
-  bool routed_ = false;  // The layer's mixer is done, and its experts are not yet combined.
+  bool guessed_ = false;  // And not yet confirmed.
+  bool routed_ = false;   // The layer's mixer is done, and its experts are not yet combined.
 
   std::vector<int32_t> integers_;
   std::vector<float> angles_;
   std::vector<SequenceSpan> spans_;
+  // A guess's choices of experts wait here, since those of a wrong one are no token's.
+  std::vector<uint64_t> guessed_counts_;
 };
 
 }  // namespace shoal

@@ -144,7 +144,8 @@ void RunDenseFfn(Holdings& holdings, int layer, View residual) {
   Ops(holdings, residual).AddFfn(dense->ffn, weights.slot);
 }
 
-void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& lane) {
+void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& lane,
+                    DeviceSpan<uint64_t> counts) {
   const MoeSpec& moe = MoeOf(holdings, layer);
   const auto& weights = std::get<MoeWeights>(holdings.layer(layer).ffn);
   const size_t routes = residual.rows * moe.routing.top_k;
@@ -153,8 +154,7 @@ void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& la
   ops.MatMul(ops.normed, {weights.router.Into(logits)});
   ops.device.Route(logits, weights.choice_bias, moe.routing, lane.routes.first(routes),
                    lane.route_weights.first(routes));
-  ops.device.CountRoutes(lane.routes.first(routes), lane.route_weights.first(routes),
-                         holdings.expert_counts(layer));
+  ops.device.CountRoutes(lane.routes.first(routes), lane.route_weights.first(routes), counts);
   ops.device.Quantize(ops.normed, moe.experts[0].shape().input_format(), ops.scratch.expert_input);
 }
 

@@ -25,8 +25,9 @@ void NormalizeForFfn(Holdings& holdings, int layer, View residual);
 void RunDenseFfn(Holdings& holdings, int layer, View residual);
 
 // A MoE layer is these four in turn. Remote experts work between the first and the last.
-// Fills the lane's routes and weights, and the scratch's expert_input.
-void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& lane);
+// Fills the lane's routes and weights, and the scratch's expert_input, and adds to `counts`.
+void RouteToExperts(Holdings& holdings, int layer, View residual, const Lane& lane,
+                    DeviceSpan<uint64_t> counts);
 // From expert_input to the lane's expert_outputs, for the experts that are held here.
 absl::Status RunHeldExperts(Holdings& holdings, int layer, int rows, const Lane& lane);
 void RunSharedExpert(Holdings& holdings, int layer, View residual);

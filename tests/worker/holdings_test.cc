@@ -205,7 +205,7 @@ TEST(Holdings, CountsEachChoiceOfAnExpertOnce) {
   std::fill_n(lane.residual.data, spec.width, std::nanf(""));
   const View poisoned = View::Dense(lane.residual.data, 1, 1, spec.width);
   NormalizeForFfn(holdings, 1, poisoned);
-  RouteToExperts(holdings, 1, poisoned, lane);
+  RouteToExperts(holdings, 1, poisoned, lane, holdings.expert_counts(1));
   ASSERT_OK_AND_ASSIGN(usage, holdings.TakeUsage());
   EXPECT_EQ(usage.expert_seconds, 0);
   EXPECT_EQ(usage.expert_counts[1], std::vector<uint64_t>(16));

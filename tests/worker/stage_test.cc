@@ -174,7 +174,7 @@ TEST_F(StageTest, RunsTheNextDecodeStepBeforeItIsSent) {
   }
 }
 
-TEST_F(StageTest, GuessesChangeNoBitWhetherRightOrWrongAndHoweverFarTheyGot) {
+TEST_F(StageTest, GuessesChangeNoBitOrCountWhetherRightOrWrongAndHoweverFarTheyGot) {
   Slice own{0, 4};
   Slice remote;
   Downstream downstream = Reporting();
@@ -188,7 +188,8 @@ TEST_F(StageTest, GuessesChangeNoBitWhetherRightOrWrongAndHoweverFarTheyGot) {
   downstream.shards.push_back(std::move(near));
   ShardRole shard(Hold(remote), log_);
   shard.AddUpstream(std::move(far));
-  StageRole stage(Hold(own), std::move(downstream), log_);
+  Holdings& holdings = Hold(own);
+  StageRole stage(holdings, std::move(downstream), log_);
 
   std::mt19937 random(1);
   std::vector<cluster::CoordinatorMessage> steps;
@@ -211,6 +212,7 @@ TEST_F(StageTest, GuessesChangeNoBitWhetherRightOrWrongAndHoweverFarTheyGot) {
   }
   const std::vector<std::string> guessed = TakeResults();
   EXPECT_TRUE(guessed == Alone(steps));
+  EXPECT_EQ(holdings.TakeUsage()->expert_counts, holdings_.back().TakeUsage()->expert_counts);
 }
 
 TEST_F(StageTest, CallsItsShardsBeforeItRunsItsOwnExperts) {
