@@ -36,11 +36,13 @@ class Machine:
     def seconds(self, work: Work) -> float:
         """As if memory and arithmetic overlapped perfectly."""
         reading = work.bytes / self.bytes
+        return max(reading, self.effort(work)) if self.multiply_adds else reading
+
+    def effort(self, work: Work) -> float:
+        """Seconds of arithmetic or, where its rates are unknown, a count of multiply-adds."""
         if not self.multiply_adds:
-            return reading
-        return max(
-            reading, work.products / self.int8_multiply_adds + work.attention / self.multiply_adds
-        )
+            return work.products + work.attention
+        return work.products / self.int8_multiply_adds + work.attention / self.multiply_adds
 
 
 class Model:

@@ -13,6 +13,8 @@ from pathlib import Path
 
 START_SECONDS = 600
 REPLY_SECONDS = 3600
+# For the engine before to come to rest: after a reply, Shoal runs a step that it has guessed.
+REST_SECONDS = 0.5
 # Sampling keeps a reply from looping through a few experts that stay in the cache.
 SAMPLING = {
     "temperature": 1,
@@ -71,7 +73,7 @@ class Server:
 
     def seconds(self, prompts: Sequence[list[int]], tokens: int) -> float:
         """From sending all of the prompts at once to the end of the last reply."""
-        time.sleep(0.05)  # For the engine before this one to come to rest.
+        time.sleep(REST_SECONDS)
         start = time.perf_counter()
         with ThreadPoolExecutor(len(prompts)) as pool:
             list(pool.map(lambda prompt: self.complete(prompt, tokens), prompts))

@@ -125,13 +125,12 @@ class Suites:
     def overhead(self) -> Cells:
         """All of a decode step that its worker does not spend on the model."""
         model = self.model(GQA_MODEL)
-        tokens = 256
+        tokens = 256  # Whole pages of KV, so that the worker guesses no step after the last.
 
         def milliseconds(server: Server) -> float:
             before = busy_seconds(server)
             seconds = server.seconds([prompt_of(model, 1)], tokens)
-            # The worker also runs the step that it expects after the last.
-            return 1000 * (seconds / tokens - (busy_seconds(server) - before) / (tokens + 1))
+            return 1000 * (seconds - (busy_seconds(server) - before)) / tokens
 
         with self._serving([self.shoal], model, Room()) as turns:
             row = turns("Coordinator and links, a decode step", milliseconds)
@@ -158,8 +157,7 @@ class Suites:
                 server.seconds([prompt_of(model, prompt) for _ in range(requests)], reply)
                 for _ in range(self.rounds)
             ]
-            arithmetic = self.machine.seconds(dataclasses.replace(work, bytes=1))
-            return [arithmetic, statistics.median(seconds), server.peak_bytes()]
+            return [self.machine.effort(work), statistics.median(seconds), server.peak_bytes()]
 
     def _split(self, how: str, *flags: str) -> Shoal:
         return dataclasses.replace(
