@@ -12,7 +12,6 @@
 namespace shoal {
 namespace {
 
-using json_text::Member;
 using json_text::Quote;
 using json_text::Unquote;
 
@@ -56,12 +55,12 @@ absl::StatusOr<ChatSyntax> ReadTools(absl::string_view tools_json) {
   if (!json_text::IsValid(tools_json)) return absl::InvalidArgumentError("tools is not valid JSON");
   for (const absl::string_view tool : json_text::Elements(tools_json)) {
     const std::string place = absl::StrCat("tools[", syntax.tools.size(), "]");
-    const absl::string_view function = Member(tool, "function");
+    const absl::string_view function = json_text::Member(tool, "function");
     const std::string& name =
-        syntax.tools.emplace_back(Unquote(Member(function, "name")).value_or(""));
+        syntax.tools.emplace_back(Unquote(json_text::Member(function, "name")).value_or(""));
     if (name.empty()) return absl::InvalidArgumentError(place + " has no function.name");
-    if (Member(function, "strict") != "true") continue;
-    const absl::string_view schema = Member(function, "parameters");
+    if (json_text::Member(function, "strict") != "true") continue;
+    const absl::string_view schema = json_text::Member(function, "parameters");
     absl::StatusOr<ArgumentCheck> check = ReadArgumentSchema(
         schema.empty() || schema == "null" ? R"({"additionalProperties": false})" : schema);
     if (!check.ok()) {
@@ -80,11 +79,12 @@ void ListToolsInSystemMessage(Chat& chat) {
   std::string& text = chat.messages[0].content;
   absl::StrAppend(&text, text.empty() ? "" : "\n\n", "## Tools\nYou can call these tools:");
   for (const absl::string_view tool : json_text::Elements(chat.tools_json)) {
-    const absl::string_view function = Member(tool, "function");
-    const absl::string_view parameters = Member(function, "parameters");
-    absl::StrAppend(&text, "\n\n### ", Unquote(Member(function, "name")).value_or(""),
-                    "\nDescription: ", Unquote(Member(function, "description")).value_or(""),
-                    "\n\nParameters: ", parameters.empty() ? "{}" : parameters);
+    const absl::string_view function = json_text::Member(tool, "function");
+    const absl::string_view parameters = json_text::Member(function, "parameters");
+    absl::StrAppend(
+        &text, "\n\n### ", Unquote(json_text::Member(function, "name")).value_or(""),
+        "\nDescription: ", Unquote(json_text::Member(function, "description")).value_or(""),
+        "\n\nParameters: ", parameters.empty() ? "{}" : parameters);
   }
 }
 
