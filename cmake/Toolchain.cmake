@@ -16,11 +16,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
-if(SHOAL_SANITIZE)
-  add_compile_options(-fsanitize=${SHOAL_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
-  add_link_options(-fsanitize=${SHOAL_SANITIZE})
-endif()
-
 find_program(CCACHE ccache)
 if(CCACHE)
   # Relative paths let every checkout share one cache.

@@ -69,9 +69,3 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # GCC's early scheduling, which is off on x86, hoists a tile's loads and then spills them.
   target_compile_options(shoal_kernels_neon PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
-
-if(SHOAL_SANITIZE)
-  # Instrumenting these unrolled loops takes minutes. The tests check their bounds with guard pages.
-  set_source_files_properties(cpu/simd/block_panels.cc cpu/simd/grid_panels.cc
-                              PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
-endif()

@@ -8,3 +8,6 @@ add_executable(link_echo link_echo.cc)
 target_link_libraries(link_echo PRIVATE shoal_link_end)
 shoal_add_test(link_test SOURCES link_test.cc LIBRARIES shoal_link_end)
 add_dependencies(link_test link_echo)
+
+# kernels/workspace.h and common/size.h cannot be in one unit.
+set_source_files_properties(sampler_test.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
