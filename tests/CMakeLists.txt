@@ -41,3 +41,7 @@ if(SHOAL_HAS_EMULATOR)
   add_subdirectory(gpu_check)
 endif()
 add_subdirectory(reliability)
+
+# Only for the linter's sake: cmake/Sanitize.cmake builds the one that is used.
+add_library(shoal_abseil_tsan_linted OBJECT sanitizers/abseil_tsan.cc)
+target_link_libraries(shoal_abseil_tsan_linted PRIVATE absl::synchronization)
