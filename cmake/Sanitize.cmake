@@ -87,9 +87,6 @@ function(shoal_sanitize_target target)
 endfunction()
 
 function(shoal_sanitize_folder folder)
-  # Lets ctest pick a folder's tests.
-  file(RELATIVE_PATH label ${PROJECT_SOURCE_DIR} ${folder})
-  set_property(DIRECTORY ${folder} PROPERTY LABELS ${label})
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
     if(target MATCHES "^shoal_kernels_")
