@@ -125,6 +125,7 @@ std::string Roster::StillMeasuring() const {
 
 std::string Roster::DescribeAbsent() const {
   std::vector<std::string> parts;
+  parts.reserve(lost_.size() + quarantined_.size());
   for (const Lost& lost : lost_) parts.push_back(lost.join.name() + " is lost");
   for (const Quarantined& known : quarantined_) {
     parts.push_back(absl::StrCat(known.join.name(), " is quarantined: ", known.cause));
