@@ -263,6 +263,7 @@ DeviceSpan<const std::byte* const> Holdings::expert_slots(int layer) const {
 
 std::vector<Holdings::Sealed> Holdings::ListWeights() const {
   std::vector<Sealed> all;
+  all.reserve(layers_.size() + slice_.expert_count());
   for (const auto& [index, weights] : layers_) {
     all.push_back({index, -1, &weights.receipt, weights.memory.data()});
   }

@@ -102,6 +102,7 @@ TEST(Failover, CancellingHalfOfTwoHundredStreamsLeaksNoPage) {
   std::vector<absl::StatusOr<v1::GenerateResponse>> replies(cancel_at.size());
   {
     std::vector<std::jthread> streams;
+    streams.reserve(replies.size());
     for (size_t i = 0; i < replies.size(); ++i) {
       streams.emplace_back([&, i] {
         int tokens = 0;
