@@ -1,3 +1,5 @@
+#include <openssl/crypto.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -34,6 +36,8 @@ absl::Status RefuseSecretFlags(std::span<char*> words) {
 
 int Main(int argc, char** argv) {
   SilenceGrpcLog();
+  // gRPC's threads may still be using OpenSSL while the program exits.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   // Debian's abseil is built with this debugging aid on, and it slows every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 

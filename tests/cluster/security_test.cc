@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "absl/strings/str_replace.h"
+#include "common/address.h"
 #include "common/file.h"
 #include "common/status_macros.h"
 #include "proto/transport.h"
@@ -65,6 +66,9 @@ absl::StatusOr<std::string> Knock(const std::string& address, const char* method
   return std::string(answer.begin(), answer.end());
 }
 
+// A bare system may have no /etc/hosts.
+bool KnowsLocalhost() { return CheckCanListen({"localhost", 0}).ok(); }
+
 class Security : public testing::Test {
  protected:
   TestModel model_;
@@ -89,7 +93,7 @@ TEST_F(Security, WrongSettingsAreRefusedAtTheStart) {
       {serve + Words{"--grpc", "0.0.0.0:0"} + token_, "--grpc: other hosts can reach 0.0.0.0"},
       {serve + Words{"--http", "0.0.0.0:0"} + token_, "--no-api-key"},
       {serve + Words{"--http", "0.0.0.0:0", "--no-api-key"}, "absent"},
-      {serve + Words{"--grpc", "localhost:0"}, "absent"},
+      {serve + Words{"--grpc", KnowsLocalhost() ? "localhost:0" : "127.0.0.1:0"}, "absent"},
       {worker + Words{"--advertise", "0.0.0.0"}, "its port for links: other hosts can reach"},
       {serve + Words{"--grpc", "0.0.0.0:0"} + keys_, "so it needs a cluster token"},
       {Words{"coordinator", "absent", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"} + keys_,
@@ -217,6 +221,7 @@ TEST_F(Security, AWebPageCannotUseAServerThatHasNoKey) {
 }
 
 TEST_F(Security, TlsCoversBothPortsAndSaysWhatIsWrong) {
+  if (!KnowsLocalhost()) GTEST_SKIP() << "this host cannot resolve localhost";
   const TestAuthority authority;
   const TestAuthority stranger;
   // It does not name 127.0.0.1, where the local workers find the coordinator.
