@@ -113,6 +113,9 @@ class Suites:
         engines: list[Engine] = [self.shoal, *self.peers]
 
         def seconds(engine: Engine) -> float:
+            with model.path.open("rb") as file:  # The system may have dropped it from its cache.
+                while file.read(1 << 20):
+                    pass
             began = time.perf_counter()
             with engine.serve(model, Room()) as server:
                 server.complete(prompt_of(model, SHORT_PROMPT), 1)
