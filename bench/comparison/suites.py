@@ -121,7 +121,13 @@ class Suites:
                 server.complete(prompt_of(model, SHORT_PROMPT), 1)
                 return time.perf_counter() - began
 
-        rounds = [[seconds(engine) for engine in engines] for _ in range(self.rounds + 1)][1:]
+        def second_start(engine: Engine) -> float:
+            # A virtual machine hands out memory that was just freed far faster than other memory,
+            # so each engine follows itself.
+            seconds(engine)
+            return seconds(engine)
+
+        rounds = [[second_start(engine) for engine in engines] for _ in range(self.rounds)]
         row = self._row("Start to first token", engines, rounds)
         yield dataclasses.replace(row, unit="s").cells()
 
