@@ -42,6 +42,7 @@ class ForwardPass {
   bool BeginGuess(const cluster::StepResult& result);
   // Goes on as `real`, if the guess was right.
   bool Confirm(cluster::Step& real);
+  bool guessed() const { return guessed_; }
 
   // Runs to the end of a layer, or to its remote experts. A decode step that needs neither a shard
   // nor the disk runs to the stage's end. Needs !finished() and !waiting().

@@ -28,16 +28,16 @@ absl::StatusOr<bool> StageRole::Poll() {
   if (previous_stage_) SHOAL_RETURN_IF_ERROR(previous_stage_->Flush());
   SHOAL_RETURN_IF_ERROR(CollectReplies());
   if (!linked()) return false;
-  if (guessing_) SHOAL_RETURN_IF_ERROR(SettleGuess());
+  if (guessing()) SHOAL_RETURN_IF_ERROR(SettleGuess());
   // A step begins only when nothing older can move, so a cancellation has the longest to catch it.
   for (int i = 0; i < passes_.size(); ++i) {
-    if (i == running_ && !guessing_) SHOAL_RETURN_IF_ERROR(BeginNextStep());
+    if (i == running_ && !guessing()) SHOAL_RETURN_IF_ERROR(BeginNextStep());
     if (i == running_) break;
     ForwardPass& pass = *passes_[i];
     if (pass.waiting() || (i > 0 && (pass.finished() || pass.WouldOvertake(*passes_[i - 1])))) {
       continue;
     }
-    if (!LinksHaveRoomFor(pass) || (guessing_ && pass.finished())) continue;
+    if (!LinksHaveRoomFor(pass) || (guessing() && pass.finished())) continue;
     SHOAL_RETURN_IF_ERROR(pass.finished() ? PassOn(pass) : pass.Advance());
     return true;
   }
@@ -95,14 +95,10 @@ absl::Status StageRole::SettleGuess() {
   ForwardPass& pass = *passes_[0];
   if (cancelled_.empty() && pass.Confirm(steps_.front())) {
     steps_.pop_front();
-    guessing_ = false;
     return NoteBegun(pass.step());
   }
   // The shards' replies must be in before the step's id is used again.
-  if (!pass.waiting()) {
-    guessing_ = false;
-    running_ = 0;
-  }
+  if (!pass.waiting()) running_ = 0;
   return absl::OkStatus();
 }
 
@@ -155,8 +151,7 @@ absl::Status StageRole::PassOn(ForwardPass& pass) {
   }
   SHOAL_RETURN_IF_ERROR(pass.Sample(sampler_, result_));
   // Before the report, which takes the result.
-  guessing_ = !previous_stage_ && running_ == 0 && steps_.empty() && pass.BeginGuess(result_);
-  if (guessing_) {
+  if (!previous_stage_ && running_ == 0 && steps_.empty() && pass.BeginGuess(result_)) {
     std::swap(passes_.front(), passes_.back());
     running_ = 1;
   }

@@ -47,6 +47,8 @@ class StageRole final : public Role, private RemoteShards {
 
   bool LinksHaveRoomFor(const ForwardPass& pass) const;
   absl::Status CollectReplies();
+  // The only running pass is then a step that the coordinator has yet to send.
+  bool guessing() const { return running_ > 0 && passes_[0]->guessed(); }
   absl::Status SettleGuess();
   absl::Status BeginNextStep();
   absl::Status NoteBegun(const cluster::Step& step);
@@ -65,7 +67,6 @@ class StageRole final : public Role, private RemoteShards {
   // One for each lane. The first `running_` are in use, oldest first.
   std::vector<std::unique_ptr<ForwardPass>> passes_;
   int running_ = 0;
-  bool guessing_ = false;  // The only running pass is a step that the coordinator has yet to send.
   Sampler sampler_;
   cluster::ExpertCall reply_;
   cluster::StepResult result_;
