@@ -7,7 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "kernels/workspace.h"
+#include "common/rounding.h"
+#include "kernels/shapes.h"
 
 namespace shoal {
 namespace {

@@ -6,8 +6,9 @@
 #include <random>
 #include <utility>
 
+#include "common/rounding.h"
 #include "kernels/random_rows.h"
-#include "kernels/workspace.h"
+#include "kernels/shapes.h"
 
 namespace shoal {
 namespace {

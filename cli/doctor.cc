@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/devices.h"
 #include "common/host.h"
+#include "common/json_text.h"
 #include "common/size.h"
 #include "common/status_macros.h"
 #include "kernels/gpus.h"
@@ -136,8 +137,7 @@ class DoctorCommand final : public Command {
           {"ok", problems == 0}, {"devices", devices}, {"nccl", {{"needed", nccl_needed}}}};
       json["nccl"][nccl.ok() ? "version" : "error"] =
           nccl.ok() ? NcclVersionText(*nccl) : std::string(nccl.status().message());
-      std::cout << json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace)
-                << "\n";
+      std::cout << json_text::Dump(json) << "\n";
     } else if (cards == 0) {
       std::cout << "This host has no NVIDIA card.\n";
     } else if (nccl.ok()) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "common/json_text.h"
 
 namespace shoal {
 namespace {
@@ -73,8 +74,6 @@ Json ObjectOf(const Message& message) {
 
 }  // namespace
 
-std::string ToJson(const Message& message) {
-  return ObjectOf(message).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
-}
+std::string ToJson(const Message& message) { return json_text::Dump(ObjectOf(message)); }
 
 }  // namespace shoal

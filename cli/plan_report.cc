@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
+#include "common/json_text.h"
 #include "common/logger.h"
 #include "common/size.h"
 
@@ -124,7 +125,7 @@ std::string PlanJson(const ModelSpec& spec, const Rig& rig, const PlanAttempt& a
   } else {
     json["error"] = std::string(attempt.status.message());
   }
-  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+  return json_text::Dump(json) + "\n";
 }
 
 }  // namespace shoal

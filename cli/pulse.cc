@@ -5,12 +5,12 @@
 
 #include <array>
 
+#include "proto/transport.h"
+
 namespace shoal {
 namespace {
 
 constexpr absl::string_view kReady = "ok";
-// As long as the coordinator waits for a heartbeat.
-constexpr absl::Duration kSilenceLimit = absl::Seconds(9);
 
 }  // namespace
 

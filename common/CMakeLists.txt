@@ -4,6 +4,7 @@ add_library(shoal_common STATIC
   environment.cc
   file.cc
   host.cc
+  json_text.cc
   logger.cc
   portable_math.cc
   size.cc

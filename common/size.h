@@ -14,16 +14,6 @@ absl::StatusOr<uint64_t> ParseSize(const std::string& text);
 // Such as "549 MiB" or "23.5 GiB".
 std::string FormatSize(uint64_t bytes);
 
-template <typename T>
-constexpr T CeilDiv(T value, T divisor) {
-  return (value + divisor - 1) / divisor;
-}
-
-template <typename T>
-constexpr T RoundUp(T value, T multiple) {
-  return CeilDiv(value, multiple) * multiple;
-}
-
 }  // namespace shoal
 
 #endif  // SHOAL_COMMON_SIZE_H_

@@ -6,7 +6,6 @@ add_library(shoal_coordinator STATIC
   api/argument_schema.cc
   api/chat_prompt.cc
   api/inference_service.cc
-  api/json_text.cc
   api/output_parser.cc
   api/output_text.cc
   api/reply.cc

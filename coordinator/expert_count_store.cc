@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "common/file.h"
+#include "common/json_text.h"
 #include "common/status_macros.h"
 #include "model/json_file.h"
 
@@ -127,7 +128,7 @@ absl::Status ExpertCountStore::AddToFile(const ExpertCounts& counts) const {
   for (const auto& [layer, added] : counts) AddTo(sum, layer, added);
   nlohmann::json file = {{"format", kFormat}, {"model", spec_.name}};
   for (const auto& [layer, totals] : sum) file["layers"][absl::StrCat(layer)] = totals;
-  return Replace(path_, file.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+  return Replace(path_, json_text::Dump(file) + "\n");
 }
 
 }  // namespace shoal

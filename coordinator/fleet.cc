@@ -7,13 +7,13 @@
 #include "common/status_macros.h"
 #include "common/utf8.h"
 #include "coordinator/status_report.h"
+#include "proto/transport.h"
 
 namespace shoal {
 namespace {
 
 using Standing = Member::Standing;
 
-constexpr absl::Duration kSilenceLimit = absl::Seconds(9);
 // For a survey, a load or a step that makes no progress although its workers are alive.
 constexpr absl::Duration kStallLimit = absl::Minutes(10);
 constexpr absl::Duration kLocalJoinLimit = absl::Minutes(2);

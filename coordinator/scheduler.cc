@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "coordinator/planner/tuning.h"
 #include "model/footprint.h"
 

@@ -6,7 +6,7 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "kernels/shapes.h"
 
 namespace shoal {

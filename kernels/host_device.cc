@@ -12,12 +12,13 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/rounding.h"
 #include "common/status_macros.h"
 #include "kernels/activations.h"
 #include "kernels/checksum.h"
 #include "kernels/host_sampling.h"
 #include "kernels/rows_to_load.h"
-#include "kernels/workspace.h"
+#include "kernels/shapes.h"
 
 namespace shoal {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/rounding.h"
 #include "kernels/activations.h"
 #include "kernels/cuda/attention_splits.h"
 #include "kernels/workspace.h"

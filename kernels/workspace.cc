@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/rounding.h"
 #include "kernels/arithmetic.h"
 
 namespace shoal {

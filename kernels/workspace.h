@@ -4,19 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "common/rounding.h"
 #include "kernels/shapes.h"
 
 // How the host's devices divide a workspace. The same constructors measure it for shapes.h.
 namespace shoal {
-
-template <typename T>
-constexpr T CeilDiv(T count, T unit) {
-  return (count + unit - 1) / unit;
-}
-template <typename T>
-constexpr T RoundUp(T count, T unit) {
-  return CeilDiv(count, unit) * unit;
-}
 
 // Hands out aligned arrays, one after another. With no memory, it only counts.
 class Arena {

@@ -30,8 +30,7 @@ add_library(shoal_model STATIC
   hub/listing_json.cc
   hub/options.cc
   locate.cc
-  ollama.cc
-  weight_source.cc)
+  ollama.cc)
 target_link_libraries(shoal_model
   PUBLIC shoal_kernels nlohmann_json::nlohmann_json
   PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::UTF8PROC)

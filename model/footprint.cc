@@ -4,7 +4,7 @@
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "kernels/device.h"
 
 namespace shoal {

@@ -9,7 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "common/file.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "common/status_macros.h"
 #include "model/file_checks.h"
 

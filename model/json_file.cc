@@ -4,6 +4,7 @@
 
 #include "absl/strings/escaping.h"
 #include "common/file.h"
+#include "common/json_text.h"
 #include "common/status_macros.h"
 #include "model/file_checks.h"
 
@@ -14,21 +15,9 @@ constexpr int kMaxDepth = 64;
 constexpr uint64_t kMaxFileBytes = uint64_t{1} << 29;
 
 bool NestsTooDeeply(absl::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (c == '\\') ++i;
-    } else if (c == '[' || c == '{') {
-      if (++depth > kMaxDepth) return true;
-    } else if (c == ']' || c == '}') {
-      --depth;
-    }
-  }
-  return false;
+  const size_t start = text.find_first_of("[{");
+  return start != absl::string_view::npos &&
+         json_text::Measure(text.substr(start)).depth > kMaxDepth;
 }
 
 absl::StatusOr<nlohmann::json> ReadObject(const File& file) {

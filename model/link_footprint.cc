@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/size.h"
+#include "common/rounding.h"
 #include "kernels/device.h"
 #include "model/footprint.h"
 

@@ -3,10 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "model/model_spec.h"
 
 namespace shoal {
@@ -19,9 +18,6 @@ class WeightSource {
   // Fills `out` from `offset` bytes into the tensor, as its file stores it.
   virtual absl::Status Read(const TensorRef& tensor, uint64_t offset, std::span<std::byte> out) = 0;
 };
-
-// Reads spec.files.
-absl::StatusOr<std::unique_ptr<WeightSource>> OpenLocalWeights(const ModelSpec& spec);
 
 }  // namespace shoal
 

@@ -22,6 +22,8 @@ namespace shoal {
 
 // A worker that has nothing else to say says so this often.
 inline constexpr absl::Duration kHeartbeat = absl::Seconds(2);
+// One that says nothing for this long is taken to be frozen.
+inline constexpr absl::Duration kSilenceLimit = absl::Seconds(9);
 // For the first message of a stream.
 inline constexpr absl::Duration kGreetingTimeout = absl::Seconds(15);
 

@@ -5,7 +5,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_format.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "common/status_macros.h"
 
 namespace shoal {

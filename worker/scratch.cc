@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/size.h"
+#include "common/rounding.h"
 #include "common/status_macros.h"
 #include "kernels/device_timeout.h"
 #include "kernels/memory_check.h"

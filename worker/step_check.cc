@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "kernels/sampling.h"
 
 namespace shoal {

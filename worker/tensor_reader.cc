@@ -8,7 +8,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "common/status_macros.h"
 #include "kernels/checksum.h"
 #include "kernels/row_codec.h"

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "common/json_text.h"
 #include "common/status_macros.h"
-#include "coordinator/api/json_text.h"
 #include "model/text/utf8.h"
 
 namespace shoal {

@@ -5,8 +5,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "common/json_text.h"
 #include "common/status_macros.h"
-#include "coordinator/api/json_text.h"
 #include "coordinator/api/output_parser.h"
 
 namespace shoal {

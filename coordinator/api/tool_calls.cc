@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "coordinator/api/json_text.h"
+#include "common/json_text.h"
 
 namespace shoal {
 namespace {

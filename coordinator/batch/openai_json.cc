@@ -2,19 +2,17 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/json_text.h"
 #include "common/status_macros.h"
 #include "coordinator/openai/error.h"
 
 namespace shoal::batch {
 namespace {
 
+using json_text::Dump;
 using Json = nlohmann::json;
 
 constexpr size_t kMaxCreateBytes = 256 << 10;
-
-std::string Dump(const Json& json) {
-  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
-}
 
 template <typename T>
 Json OrNull(const T& value) {

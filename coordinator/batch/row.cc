@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "common/json_text.h"
 #include "common/size.h"
 #include "common/utf8.h"
 #include "coordinator/openai/error.h"
@@ -18,6 +19,7 @@ namespace shoal::batch {
 namespace {
 
 // A chat template shows a tool's keys in their order.
+using json_text::Dump;
 using Json = nlohmann::ordered_json;
 
 constexpr char kFormatHint[] = " (the file must be JSON Lines: one whole object a line)";
@@ -75,10 +77,6 @@ class Scanner final : public nlohmann::json_sax<Json> {
   std::string custom_id_;
   std::string failure_;
 };
-
-std::string Dump(const Json& json) {
-  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
-}
 
 // Python's splitlines() and many editors end a line at these too.
 std::string DumpLine(const Json& json) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/size.h"
+#include "common/rounding.h"
 
 namespace shoal::batch {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
-#include "coordinator/api/json_text.h"
+#include "common/json_text.h"
 
 namespace shoal::openai {
 namespace {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
-#include "coordinator/api/json_text.h"
+#include "common/json_text.h"
 #include "coordinator/openai/error.h"
 
 namespace shoal::openai {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "coordinator/api/json_text.h"
+#include "common/json_text.h"
 
 // Writes JSON as text. A reply's logprobs would take many times their size as a tree of values.
 namespace shoal::openai {

@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "absl/strings/numbers.h"
+#include "common/json_text.h"
 #include "common/status_macros.h"
-#include "coordinator/api/json_text.h"
 
 namespace shoal::openai {
 namespace {

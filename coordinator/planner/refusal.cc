@@ -6,6 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/rounding.h"
 #include "common/size.h"
 #include "coordinator/planner/shape_choice.h"
 

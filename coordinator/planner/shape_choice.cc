@@ -6,7 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "coordinator/planner/tuning.h"
 
 namespace shoal::planner {

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <span>
 
+#include "common/rounding.h"
 #include "kernels/cpu/for_each_row.h"
 #include "kernels/row_codec.h"
 #include "kernels/workspace.h"

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "common/rounding.h"
 #include "common/status_macros.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/for_each_row.h"

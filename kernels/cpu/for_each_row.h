@@ -4,9 +4,10 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "common/rounding.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/device_memory.h"
-#include "kernels/workspace.h"
+#include "kernels/shapes.h"
 
 namespace shoal::cpu {
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "common/rounding.h"
 #include "kernels/cpu/for_each_row.h"
 #include "kernels/workspace.h"
 

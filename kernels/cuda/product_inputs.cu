@@ -1,3 +1,4 @@
+#include "common/rounding.h"
 #include "kernels/cuda/input_spans.h"
 #include "kernels/cuda/product_inputs.h"
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "common/rounding.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/device_memory.h"

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "common/rounding.h"
 #include "kernels/cuda/product_inputs.h"
 #include "kernels/cuda/product_job.h"
 #include "kernels/workspace.h"

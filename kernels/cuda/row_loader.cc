@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/size.h"
+#include "common/rounding.h"
 #include "common/status_macros.h"
 #include "kernels/checksum.h"
 #include "kernels/cuda/products.h"

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "common/rounding.h"
 #include "kernels/cuda/product_work.h"
 
 // The product for a few tokens, which memory bandwidth limits. A team of lanes multiplies one span

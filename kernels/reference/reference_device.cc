@@ -5,6 +5,7 @@
 #include <cstring>
 #include <span>
 
+#include "common/rounding.h"
 #include "kernels/activations.h"
 #include "kernels/arithmetic.h"
 #include "kernels/expert_choice.h"

@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "common/rounding.h"
+
 namespace shoal::emulator {
 namespace {
 
@@ -15,8 +17,6 @@ constexpr size_t kGuardBytes = 256 << 10;
 constexpr size_t kAlignment = 64;
 
 std::byte* address_space = nullptr;
-
-size_t RoundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 bool Poisoned(const std::byte* begin, const std::byte* end) {
   return std::all_of(begin, end, [](std::byte byte) { return byte == std::byte{kPoison}; });

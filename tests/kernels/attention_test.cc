@@ -3,10 +3,11 @@
 #include <random>
 #include <vector>
 
+#include "common/rounding.h"
 #include "kernels/arithmetic.h"
 #include "kernels/random_rows.h"
 #include "kernels/row_codec.h"
-#include "kernels/workspace.h"
+#include "kernels/shapes.h"
 #include "tests/kernels/harness.h"
 
 namespace shoal {

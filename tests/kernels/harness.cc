@@ -8,10 +8,11 @@
 #include <new>
 #include <string>
 
+#include "common/rounding.h"
 #include "kernels/arithmetic.h"
 #include "kernels/open_device.h"
 #include "kernels/row_codec.h"
-#include "kernels/workspace.h"
+#include "kernels/shapes.h"
 #include "tests/support/allocation_counter.h"
 
 namespace shoal {

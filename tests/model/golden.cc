@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "common/file.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "common/status_macros.h"
 
 namespace shoal {

@@ -18,7 +18,7 @@ shoal_use_gpu(link_echo emulated)
 
 shoal_add_test(gpu_plans_test
   SOURCES plans_test.cc
-  LIBRARIES shoal_emulator shoal_planner shoal_synthetic_model shoal_worker)
+  LIBRARIES shoal_emulator shoal_local_model shoal_planner shoal_synthetic_model shoal_worker)
 add_dependencies(gpu_plans_test shoal_nccl_stand_in)
 shoal_use_gpu(gpu_plans_test emulated)
 

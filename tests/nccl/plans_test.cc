@@ -12,6 +12,7 @@
 #include "tests/emulator/emulator.h"
 #include "tests/nccl/use_stand_in.h"
 #include "tests/planner/checks.h"
+#include "tests/support/local_weights.h"
 #include "tests/support/synthetic_spec.h"
 #include "tests/support/whole_model.h"
 #include "worker/link/nccl/library.h"

@@ -1,7 +1,7 @@
 add_library(shoal_test_support STATIC temp_dir.cc)
 target_link_libraries(shoal_test_support PUBLIC shoal_common GTest::gmock)
 
-add_library(shoal_local_model STATIC local_model.cc)
+add_library(shoal_local_model STATIC local_model.cc local_weights.cc)
 target_link_libraries(shoal_local_model PUBLIC shoal_compute)
 
 add_library(shoal_synthetic_model STATIC gguf_writer.cc synthetic_model.cc)

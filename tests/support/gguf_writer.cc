@@ -6,7 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "common/file.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "model/gguf.h"
 
 namespace shoal {

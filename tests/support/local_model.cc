@@ -1,7 +1,9 @@
 #include "tests/support/local_model.h"
 
+#include "common/rounding.h"
 #include "common/status_macros.h"
 #include "kernels/open_device.h"
+#include "tests/support/local_weights.h"
 #include "tests/support/whole_model.h"
 #include "worker/forward_pass.h"
 

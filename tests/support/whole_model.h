@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "common/size.h"
+#include "common/rounding.h"
 #include "worker/expert_exchange.h"
 
 // For running a stage in a test's own process.

@@ -1,6 +1,6 @@
 shoal_add_test(worker_test
   SOURCES forward_pass_test.cc holdings_test.cc sampler_test.cc stage_test.cc
-  LIBRARIES shoal_allocation_counter shoal_worker shoal_synthetic_model)
+  LIBRARIES shoal_allocation_counter shoal_local_model shoal_worker shoal_synthetic_model)
 
 add_library(shoal_link_end STATIC link_end.cc)
 target_link_libraries(shoal_link_end PUBLIC shoal_worker)
@@ -8,6 +8,3 @@ add_executable(link_echo link_echo.cc)
 target_link_libraries(link_echo PRIVATE shoal_link_end)
 shoal_add_test(link_test SOURCES link_test.cc LIBRARIES shoal_link_end)
 add_dependencies(link_test link_echo)
-
-# kernels/workspace.h and common/size.h cannot be in one unit.
-set_source_files_properties(sampler_test.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

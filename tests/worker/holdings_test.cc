@@ -6,6 +6,7 @@
 #include <random>
 
 #include "kernels/open_device.h"
+#include "tests/support/local_weights.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/synthetic_spec.h"
 #include "tests/support/whole_model.h"

@@ -6,10 +6,11 @@
 #include <cmath>
 #include <limits>
 
+#include "common/rounding.h"
 #include "kernels/arithmetic.h"
 #include "kernels/host_exp.h"
 #include "kernels/open_device.h"
-#include "kernels/workspace.h"
+#include "kernels/shapes.h"
 
 namespace shoal {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/random.h"
-#include "common/size.h"
+#include "common/rounding.h"
 #include "common/status_macros.h"
 #include "kernels/wrong_result.h"
 

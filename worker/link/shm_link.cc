@@ -5,7 +5,7 @@
 #include <deque>
 #include <vector>
 
-#include "common/size.h"
+#include "common/rounding.h"
 #include "common/status_macros.h"
 #include "worker/link/framing.h"
 

@@ -12,6 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
+#include "common/rounding.h"
 #include "common/size.h"
 #include "common/status_macros.h"
 

@@ -4,10 +4,11 @@
 #include <random>
 #include <vector>
 
+#include "common/rounding.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cuda/attention_splits.h"
 #include "kernels/random_rows.h"
-#include "kernels/workspace.h"
+#include "kernels/shapes.h"
 #include "tests/cuda/rows/checks.h"
 
 namespace shoal {

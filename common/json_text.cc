@@ -1,4 +1,4 @@
-#include "coordinator/api/json_text.h"
+#include "common/json_text.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -59,9 +59,7 @@ Extent Measure(absl::string_view text) {
 
 bool IsValid(absl::string_view json) { return Json::accept(json.begin(), json.end()); }
 
-std::string Quote(absl::string_view text) {
-  return Json(std::string(text)).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+std::string Quote(absl::string_view text) { return Dump(Json(std::string(text))); }
 
 absl::string_view Member(absl::string_view object, absl::string_view key) {
   const std::vector<absl::string_view> parts = Parts(object, "{");

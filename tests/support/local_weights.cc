@@ -1,4 +1,4 @@
-#include "model/weight_source.h"
+#include "tests/support/local_weights.h"
 
 #include <vector>
 

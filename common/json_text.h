@@ -1,5 +1,5 @@
-#ifndef SHOAL_COORDINATOR_API_JSON_TEXT_H_
-#define SHOAL_COORDINATOR_API_JSON_TEXT_H_
+#ifndef SHOAL_COMMON_JSON_TEXT_H_
+#define SHOAL_COMMON_JSON_TEXT_H_
 
 #include <optional>
 #include <string>
@@ -7,8 +7,8 @@
 
 #include "absl/strings/string_view.h"
 
-// Finds the parts of JSON text without rewriting them, so that a tool's schema and a call's
-// arguments keep their order and their digits.
+// JSON as text. Its parts are found without rewriting them, so that they keep their order and their
+// digits.
 namespace shoal::json_text {
 
 struct Extent {
@@ -21,7 +21,12 @@ struct Extent {
 Extent Measure(absl::string_view text);
 
 bool IsValid(absl::string_view json);
-// Invalid UTF-8 becomes U+FFFD.
+
+// Writes an nlohmann value on one line. Here and in Quote, invalid UTF-8 becomes U+FFFD.
+template <typename Json>
+std::string Dump(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
 std::string Quote(absl::string_view text);
 
 // The rest take valid JSON, or empty text for a value that is missing.
@@ -34,4 +39,4 @@ std::optional<std::string> Unquote(absl::string_view json);
 
 }  // namespace shoal::json_text
 
-#endif  // SHOAL_COORDINATOR_API_JSON_TEXT_H_
+#endif  // SHOAL_COMMON_JSON_TEXT_H_
