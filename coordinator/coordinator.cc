@@ -205,12 +205,12 @@ void Coordinator::Leave(WorkerLine& line) {
   state_->fleet.Leave(line);
 }
 
-void Coordinator::Hear(WorkerLine& line, const cluster::WorkerMessage& message) {
+void Coordinator::Hear(WorkerLine& line, const cluster::WorkerMessage& message, absl::Time now) {
   State& state = *state_;
   absl::MutexLock lock(&state.mutex);
   Member* member = state.fleet.roster().Find(line);
   if (member == nullptr) return;
-  member->last_heard = absl::Now();
+  member->last_heard = now;
   if (message.has_usage()) return state.OnUsage(*member, message.usage());
   if (message.has_result()) {
     if (!state.fleet.serving() || message.result().epoch() != state.fleet.epoch() ||

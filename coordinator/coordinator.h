@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "common/logger.h"
 #include "coordinator/request.h"
@@ -35,7 +36,7 @@ class Coordinator {
 
   // The line must stay valid until Leave(). A worker that is refused is told why.
   void Join(const cluster::Join& join, WorkerLine& line);
-  void Hear(WorkerLine& line, const cluster::WorkerMessage& message);
+  void Hear(WorkerLine& line, const cluster::WorkerMessage& message, absl::Time now = absl::Now());
   void Leave(WorkerLine& line);
 
   // Returns a ticket for Cancel().

@@ -447,13 +447,16 @@ void Fleet::EndStalledLoad() {
 }
 
 void Fleet::OnProgress(Member& member, const cluster::PlanProgress& progress) {
+  // A worker whose disk has hung goes on reporting the same figure.
+  const bool advanced =
+      progress.ready() || progress.loaded_bytes() != member.progress.loaded_bytes();
   if (handover_ && progress.epoch() == handover_->epoch) {
     member.progress = progress;
-    handover_->last_progress = absl::Now();
+    if (advanced) handover_->last_progress = member.last_heard;
     if (StillLoading(handover_->next, /*all=*/false).empty()) Apply(std::move(handover_->next));
   } else if (HasPlan() && InPlan(member) && progress.epoch() == epoch_) {
     member.progress = progress;
-    last_progress_ = absl::Now();
+    if (advanced) last_progress_ = member.last_heard;
     if (!serving() && StillLoading(*deployment_, /*all=*/true).empty()) BeginServing();
   }
 }

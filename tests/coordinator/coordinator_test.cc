@@ -331,6 +331,31 @@ TEST_F(CoordinatorTest, AWorkerWhoseHeartBeatsButWhoseWorkHasStoppedIsSentAway) 
   EXPECT_EQ(a_.plan.workers_size(), 1);
 }
 
+TEST_F(CoordinatorTest, ALoadMayTakeAnHourButMayNotStandStill) {
+  Join(a_, "a");
+  Join(b_, "b");
+  FinishLoading({&a_});
+  absl::Time now = absl::Now();
+  cluster::WorkerMessage loading;
+  loading.mutable_progress()->set_epoch(b_.plan.epoch());
+  const auto pass_minutes = [&](int minutes, uint64_t bytes_a_minute) {
+    for (int minute = 0; minute < minutes; ++minute) {
+      now += absl::Minutes(1);
+      cluster::PlanProgress& progress = *loading.mutable_progress();
+      progress.set_loaded_bytes(progress.loaded_bytes() + bytes_a_minute);
+      coordinator_->Hear(a_, {}, now);
+      coordinator_->Hear(b_, loading, now);
+      coordinator_->Tick(now);
+    }
+  };
+  pass_minutes(60, 1);
+  pass_minutes(10, 0);
+  EXPECT_EQ(b_.refusal, "");
+  pass_minutes(1, 0);
+  EXPECT_THAT(b_.refusal, HasSubstr("loading made no progress for 10m"));
+  EXPECT_EQ(a_.refusal, "");
+}
+
 TEST_F(CoordinatorTest, ATokenOutsideTheVocabularyReachesNobody) {
   ServeARequest();
   Answer(a_.steps.at(0), b_, 512);
