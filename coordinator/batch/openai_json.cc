@@ -113,7 +113,7 @@ std::string ToOpenAiJson(const v1::ListBatchesResponse& page) {
 }
 
 std::string DeletionJson(const std::string& object, const std::string& id) {
-  return Dump({{"id", id}, {"object", object}, {"deleted", true}});
+  return Dump(Json{{"id", id}, {"object", object}, {"deleted", true}});
 }
 
 absl::StatusOr<v1::CreateBatchRequest> ParseCreateBatch(absl::string_view json) {
