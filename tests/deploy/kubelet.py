@@ -53,7 +53,7 @@ class Pod:
         self.runs_once = spec["restartPolicy"] == "Never"
         self.ready = self.stopping = self.started = False
         host = next(HOSTS)
-        self.address = f"10.77.0.{host}"
+        self.network, self.address = f"host{host}", f"10.77.0.{host}"
 
         variables = {"PATH": "/opt:/usr/bin", "SHOAL_SYSFS": "/nonexistent"}
         # Names are in /etc/hosts, and gRPC's own resolver would also wait seconds for a server.
@@ -80,7 +80,7 @@ class Pod:
             box += [kind, volumes[mount["name"]], mount["mountPath"]]
         for name, value in variables.items():
             box += ["--setenv", name, value]
-        self._box = ["ip", "netns", "exec", f"host{host}", *map(str, box), "--remount-ro", "/"]
+        self._box = ["ip", "netns", "exec", self.network, *map(str, box), "--remount-ro", "/"]
 
         read, write = os.pipe()
         with log.open("w") as output:
@@ -99,6 +99,12 @@ class Pod:
         done = subprocess.run([*self._box, *command], capture_output=True, errors="replace")
         assert done.returncode == 0, done.stderr
         return done.stdout
+
+    def limit_sending(self, bytes_per_second: float) -> bool:
+        """False if the kernel cannot."""
+        rate = ["rate", f"{bytes_per_second:.0f}bps", "burst", "4k", "latency", "200ms"]
+        command = ["tc", "-n", self.network, "qdisc", "add", "dev", "eth0", "root", "tbf", *rate]
+        return subprocess.run(command).returncode == 0
 
     def signal(self, number: int) -> None:
         self.stopping = True

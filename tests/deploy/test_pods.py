@@ -7,9 +7,12 @@ import json
 import os
 import ssl
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+import slow_hub
 from cluster import PATIENCE, eventually
 from control_plane import CHART, make_certificate
 from kubelet import NODE, Kubelet
@@ -37,6 +40,9 @@ class Release:
 
     def apply(self, values):
         self.install(values)
+        self.await_rollout()
+
+    def await_rollout(self):
         (secret,) = (s for s in self.list("v1", "Secret") if s["metadata"]["name"] == "shoal")
         self.key = base64.b64decode(secret["data"]["api-keys"]).decode()
         self.until(self.is_rolled_out)
@@ -225,3 +231,45 @@ def test_an_upgrade_mends_workers_that_never_joined(kube, model, tmp_path):
         # The controller replaces the second only once the first is ready, and a plan needs both.
         release.apply(values)
         release.complete("x")
+
+
+def test_pods_stay_live_through_a_slow_download_and_a_slow_load(kube, model, tmp_path):
+    seconds = float(os.environ.get("SHOAL_SLOW_SECONDS", 3))
+    model = Path(os.environ.get("SHOAL_SLOW_MODEL", model))
+    namespace = kube.new_namespace()
+    throttled = threading.Event()
+    began = time.monotonic()
+
+    def pace(sent):
+        throttled.wait(PATIENCE)
+        time.sleep(max(0, began + sent * seconds - time.monotonic()))
+
+    with (
+        slow_hub.serve(model, "10.77.0.1", pace) as url,
+        Kubelet(kube, namespace, tmp_path, {}) as kubelet,
+    ):
+        release = Release(kube, namespace, kubelet)
+        values = values_for(replicas=2, spares=0, device="cpu")
+        values["model"] = {"name": slow_hub.MODEL}
+        values["coordinator"]["env"] = [{"name": "HF_ENDPOINT", "value": url}]
+        values["coordinator"]["flags"]["context"] = 256
+        values["worker"]["flags"] |= {"memory": "4G", "cache-size": "0"}
+        release.install(values)
+        release.until(lambda: len(kubelet.pods) == 3)
+        coordinator = release.coordinator()
+        limited = coordinator.limit_sending((model / slow_hub.WEIGHTS).stat().st_size / seconds)
+        throttled.set()
+        if not limited:
+            pytest.skip("this kernel cannot limit a link's rate")
+
+        # The kubelet fails at the first probe of liveness that does, and if a pod exits.
+        deadline = time.monotonic() + 3 * seconds + PATIENCE
+        while kubelet.check() and not coordinator.ready:
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+        release.await_rollout()
+        release.complete("x")
+        assert len(kubelet.pods) == 3
+        records = [json.loads(line) for line in coordinator.log.read_text().splitlines()]
+        assert [r["message"] for r in records if r["level"] != "info"] == []
+        assert release.status()["failovers"] == 0

@@ -2,9 +2,7 @@
 
 import contextlib
 import fcntl
-import hashlib
 import http.client
-import http.server
 import json
 import os
 import re
@@ -14,6 +12,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import slow_hub
 from cluster import PATIENCE, SHOAL, Cluster, eventually
 from control_plane import free_ports
 from kubelet import SERVICE_LINKS
@@ -212,54 +211,32 @@ def test_a_supervisor_answers_for_all_its_workers(start, model, tmp_path):
 
 @pytest.fixture
 def hub(model):
-    """Serves the model, and holds back the end of its weights until `release` is set."""
-    files = {path.name: path.read_bytes() for path in model.iterdir()}
-    tree = [
-        {"type": "file", "path": name, "size": len(data)}
-        | {"oid": hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()}
-        for name, data in files.items()
-    ]
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            name = self.path.split("/")[-1]
-            listing = tree if "/tree/" in self.path else {"sha": "a" * 40}
-            body = files.get(name) or json.dumps(listing).encode()
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body[:-10])
-            if name == "model.safetensors":
-                server.release.wait(PATIENCE)
-            with contextlib.suppress(OSError):
-                self.wfile.write(body[-10:])
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.release = threading.Event()
-        threading.Thread(target=server.serve_forever, args=[0.05]).start()
-        yield server
-        server.release.set()
-        server.shutdown()
+    """Its URL, and an event that lets it send the end of the weights."""
+    release = threading.Event()
+    with slow_hub.serve(model, "127.0.0.1", lambda sent: sent < 1 or release.wait(PATIENCE)) as url:
+        yield url, release
+        release.set()
 
 
 @pytest.mark.parametrize("command", ["coordinator", "worker"])
 def test_it_is_live_during_a_download(start, hub, tmp_path, command):
     grpc, web = addresses(2)
+    url, release = hub
     process = start(
         command,
-        HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}",
+        HF_ENDPOINT=url,
         HF_HUB_CACHE=str(tmp_path / "hub"),
         HF_HUB_OFFLINE="",
         HF_TOKEN="none",
         no_proxy="127.0.0.1",
-        SHOAL_MODEL="hf:test/tiny",
+        SHOAL_MODEL=slow_hub.MODEL,
         SHOAL_LOG_FORMAT="json",
         **dict(SHOAL_GRPC=grpc, SHOAL_HTTP=web, SHOAL_JOIN=grpc, SHOAL_PROBES=web),
     )
     eventually(lambda: "model.safetensors: " in process.log.read_text())
     assert get(web, "/readyz") == (503, "fetching the model")
     assert get(web, "/livez") == (200, "ok")
-    hub.release.set()
+    release.set()
     eventually(lambda: "waiting for" in (get(web, "/readyz") or (0, ""))[1])
     process.terminate()
     assert process.wait(PATIENCE) == 0
