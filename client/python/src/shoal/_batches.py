@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ._connection import Connection, Exchange, FilePath, Retry
+from ._connection import Connection, Exchange, Retry
+from ._endpoint import FilePath
 from ._errors import (
     DeadlineExceededError,
     NotFoundError,

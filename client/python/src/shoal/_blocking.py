@@ -6,7 +6,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from ._batches import AsyncBatches
 from ._client import AsyncClient
-from ._connection import DEFAULT_ADDRESS, FilePath, Retry
+from ._connection import Retry
+from ._endpoint import DEFAULT_ADDRESS, FilePath
 from ._replies import Chunk
 from ._streams import AsyncReplyStream, AsyncStream
 from ._transport import BlockingTransport, finish

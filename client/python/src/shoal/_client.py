@@ -2,16 +2,8 @@ from collections.abc import Iterable
 from typing import ClassVar, Self, Unpack
 
 from ._batches import AsyncBatches
-from ._connection import (
-    DEFAULT_ADDRESS,
-    Connection,
-    Exchange,
-    FilePath,
-    M,
-    Request,
-    Retry,
-    make_endpoint,
-)
+from ._connection import Connection, Exchange, M, Request, Retry
+from ._endpoint import DEFAULT_ADDRESS, FilePath, make_endpoint
 from ._errors import checking
 from ._replies import Reply
 from ._requests import ChatOptions, Message, Options, chat_request, generate_request
@@ -115,11 +107,13 @@ class AsyncClient:
         await self.close()
 
     def _stream(self, method: str, request: Request, timeout: float | None) -> AsyncReplyStream:
-        until = self._connection.deadline(timeout)
-        return AsyncReplyStream(Exchange(self._connection, f"Inference/{method}", request, until))
+        deadline = self._connection.deadline(timeout)
+        return AsyncReplyStream(
+            Exchange(self._connection, f"Inference/{method}", request, deadline)
+        )
 
     async def _call(
         self, method: str, request: Request, response: type[M], timeout: float | None
     ) -> M:
-        until = self._connection.deadline(timeout)
-        return await self._connection.call(f"Inference/{method}", request, response, until)
+        deadline = self._connection.deadline(timeout)
+        return await self._connection.call(f"Inference/{method}", request, response, deadline)

@@ -1,12 +1,10 @@
-"""Credentials, deadlines and retries."""
+"""Deadlines and retries."""
 
 import math
-import os
 import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 import grpc
@@ -20,18 +18,16 @@ from ._errors import (
     UnavailableError,
     from_grpc,
 )
-from ._transport import Call, Endpoint, Transport
+from ._transport import Call, Transport
 
 M = TypeVar("M", bound=Message)
-FilePath: TypeAlias = str | os.PathLike[str]
 # An upload is a function that gives its serialized messages, from the first.
 Request: TypeAlias = Message | Callable[[], Iterator[bytes]]
 
-DEFAULT_ADDRESS = "127.0.0.1:7400"
 _CANCEL_CHECK_SECONDS = 0.05
 _LONGEST_TIMEOUT = 1e8  # gRPC takes one that overflows its clock to have passed.
 # Programs seed the global generator, and would then all come back at the same moment.
-entropy = random.SystemRandom()
+_entropy = random.SystemRandom()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,27 +48,8 @@ class Retry:
     def _pauses(self) -> Iterator[float]:
         delay = self.first_delay
         for _ in range(self.attempts - 1):
-            yield min(delay, self.max_delay) * entropy.uniform(0.5, 1)
+            yield min(delay, self.max_delay) * _entropy.uniform(0.5, 1)
             delay *= 2
-
-
-def make_endpoint(
-    address: str, api_key: str | None, tls: bool, ca_file: FilePath | None
-) -> Endpoint:
-    if "/" in address or not address.rpartition(":")[2].isdigit():
-        raise ValueError(f"the address must be the HOST:PORT of --grpc, not {address!r}")
-    key = os.environ.get("SHOAL_API_KEY", "") if api_key is None else api_key
-    key = key.removeprefix("\ufeff").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise ValueError("the API key must be one line of printable ASCII")
-    roots = None if ca_file is None else Path(ca_file).read_bytes().removeprefix(b"\xef\xbb\xbf")
-    if roots is not None and b"-----BEGIN CERTIFICATE-----" not in roots:
-        raise ValueError(f"{ca_file} holds no PEM certificate")
-    return Endpoint(
-        target=f"dns:///{address}",
-        credentials=grpc.ssl_channel_credentials(roots) if tls or roots else None,
-        metadata=(("authorization", f"Bearer {key}"),) if key else (),
-    )
 
 
 @dataclass
@@ -154,7 +131,7 @@ class Exchange:
             raise
 
     async def repeat_or_raise(self, error: ShoalError) -> None:
-        # To the other service this means a full disk, which does not pass in seconds.
+        # From the Batches service this means a full disk, which does not pass in seconds.
         queue_is_full = isinstance(error, ResourceExhaustedError) and "Inference/" in self._method
         may_pass = queue_is_full or isinstance(error, UnavailableError)
         if not may_pass or (pause := next(self._pauses, None)) is None:

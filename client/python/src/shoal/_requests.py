@@ -1,10 +1,10 @@
 """Turns arguments into requests."""
 
 import json
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
-from ._connection import entropy
 from ._errors import checking
 from .v1 import inference_pb2 as pb
 
@@ -81,7 +81,7 @@ def chat_request(messages: Iterable[Message], options: ChatOptions) -> pb.ChatRe
 
 def _options(options: Mapping[str, Any]) -> pb.GenerationOptions:
     # With a seed, a repetition gives the same reply, so a broken stream can go on.
-    result = pb.GenerationOptions(sampling=pb.SamplingParams(seed=entropy.getrandbits(53)))
+    result = pb.GenerationOptions(sampling=pb.SamplingParams(seed=secrets.randbits(53)))
     for name, value in options.items():
         if name not in Options.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {name!r}")

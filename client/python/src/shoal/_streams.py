@@ -91,12 +91,12 @@ class AsyncReplyStream(AsyncStream[Chunk]):
     """A reply as it is generated."""
 
     def __init__(self, exchange: Exchange) -> None:
-        self._transcript = ReplyDecoder()
-        super().__init__(exchange, self._transcript)
+        self._reply_decoder = ReplyDecoder()
+        super().__init__(exchange, self._reply_decoder)
 
     async def reply(self) -> Reply:
         """Waits for the end, and gives the whole reply. CancelledError if it was cancelled."""
         while not self._complete:
             await self._receive()
             self._ready.clear()
-        return self._transcript.whole()
+        return self._reply_decoder.whole()

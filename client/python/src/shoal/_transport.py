@@ -8,42 +8,14 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import grpc
 
+from ._endpoint import Endpoint
 from ._errors import CancelledError
 
 T = TypeVar("T")
-
-_CHANNEL_OPTIONS = [
-    ("grpc.max_receive_message_length", 512 << 20),
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.enable_retries", 0),
-    # Pings tell a long prefill from a host that has died.
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.ping_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    # Between its attempts to connect a channel fails calls at once, which would waste retries.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-]
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    target: str
-    credentials: grpc.ChannelCredentials | None
-    metadata: tuple[tuple[str, str], ...]
-
-    def open(self, api: Any) -> Any:
-        """`api` is grpc or grpc.aio."""
-        if self.credentials is None:
-            return api.insecure_channel(self.target, _CHANNEL_OPTIONS)
-        return api.secure_channel(self.target, self.credentials, _CHANNEL_OPTIONS)
 
 
 class Call(NamedTuple):
