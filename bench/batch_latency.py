@@ -36,18 +36,18 @@ class Api:
             sys.exit(f"{path}: {reply['error']['message']}")
         return reply
 
-    def request(self, prompt: int, reply: int) -> dict[str, object]:
+    def random_body(self, prompt: int, reply: int) -> dict[str, object]:
         tokens = [self._random.randrange(256) for _ in range(prompt)]
         return {"prompt": tokens, "max_tokens": reply, "ignore_eos": True}
 
     def first_token_seconds(self, prompt: int) -> float:
-        body = self.request(prompt, 1)
+        body = self.random_body(prompt, 1)
         start = time.perf_counter()
         self.call("POST", "/v1/completions", body)
         return time.perf_counter() - start
 
     def submit(self, prompt: int, reply: int) -> Any:
-        rows = (self.request(prompt, reply) | {"custom_id": str(i)} for i in range(ROWS))
+        rows = (self.random_body(prompt, reply) | {"custom_id": str(i)} for i in range(ROWS))
         part = '--=\r\nContent-Disposition: form-data; name="{}"\r\n\r\n{}\r\n'
         form = part.format("purpose", "batch") + part.format(
             "file", "\n".join(map(json.dumps, rows))

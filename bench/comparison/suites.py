@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from comparison.engines import DECODE_TOKENS, PREFILL_TOKENS, Engine, Peer, Room, Shoal
-from comparison.limits import Machine, Model, Work
+from comparison.limits import Machine, Model
 from comparison.report import Row, mean_cells
 from comparison.server import Server
 
@@ -44,16 +44,10 @@ class Suites:
                     [bench(), *(peer.bench(model) for peer in self.peers)]
                     for _ in range(self.rounds)
                 ]
-            decode.append(
-                self._row(f"Decode, {name}", engines, [[r.decode for r in x] for x in rounds])
-            )
-            prefill.append(
-                self._row(f"Prefill, {name}", engines, [[r.prefill for r in x] for x in rounds])
-            )
-            decode[-1] = self._limited(decode[-1], 1, model.step(context=DECODE_TOKENS // 2))
-            prefill[-1] = self._limited(
-                prefill[-1], PREFILL_TOKENS, model.step(tokens=PREFILL_TOKENS)
-            )
+            row = self._row(f"Decode, {name}", engines, [[r.decode for r in x] for x in rounds])
+            decode.append(self._with_decode_limit(row, model, 1))
+            row = self._row(f"Prefill, {name}", engines, [[r.prefill for r in x] for x in rounds])
+            prefill.append(self._with_prefill_limit(row, model, PREFILL_TOKENS))
         for work, rows in (("Decode", decode), ("Prefill", prefill)):
             yield from (row.cells() for row in rows)
             if self.peers:
@@ -63,7 +57,7 @@ class Suites:
         model = self.model(GQA_MODEL)
         with self._serving([self.shoal, *self.peers], model, Room(REQUESTS, 256)) as turns:
             row = turns(f"{REQUESTS} requests", decoding(model, REQUESTS))
-        yield self._limited(row, REQUESTS, model.step(REQUESTS, 1, DECODE_TOKENS // 2)).cells()
+        yield self._with_decode_limit(row, model, REQUESTS).cells()
 
     def deep(self) -> Cells:
         """Decode after a long prompt, which each engine reads once and then finds in its cache."""
@@ -75,7 +69,7 @@ class Suites:
             with self._serving([self.shoal, *self.peers], model, room) as turns:
                 work = f"Decode at {self.depth:,} tokens, {kind}"
                 row = turns(work, decoding_after(prompt_of(model, self.depth)))
-            yield self._limited(row, 1, model.step(context=self.depth)).cells()
+            yield self._with_decode_limit(row, model, 1, context=self.depth).cells()
 
     def shards(self) -> Cells:
         model = self.model(GQA_MODEL)
@@ -84,7 +78,7 @@ class Suites:
             split = self._split("--expert-shards", *flags)
             with self._serving([split, one], model, Room()) as turns:
                 row = turns(f"2 expert shards{link}, one request", decoding(model, 1))
-            yield self._limited(row, 1, model.step(context=DECODE_TOKENS // 2)).cells()
+            yield self._with_decode_limit(row, model, 1).cells()
 
     def stages(self) -> Cells:
         model = self.model(GQA_MODEL)
@@ -93,8 +87,8 @@ class Suites:
             many = turns(f"2 stages, {REQUESTS} requests", decoding(model, REQUESTS))
             work = f"2 stages, prefill of {self.depth:,}"
             long = turns(work, prefilling(model, self.depth), warm=True)
-        yield self._limited(many, REQUESTS, model.step(REQUESTS, 1, DECODE_TOKENS // 2)).cells()
-        yield self._limited(long, self.depth, model.step(tokens=self.depth)).cells()
+        yield self._with_decode_limit(many, model, REQUESTS).cells()
+        yield self._with_prefill_limit(long, model, self.depth).cells()
 
     def rpc(self) -> Cells:
         model = self.model(GQA_MODEL)
@@ -104,9 +98,7 @@ class Suites:
                 engines: list[Engine] = [self._split("--expert-shards"), remote]
                 with self._serving(engines, model, Room(requests, 256)) as turns:
                     row = turns(f"2 workers, {work}", decoding(model, requests))
-                yield self._limited(
-                    row, requests, model.step(requests, 1, DECODE_TOKENS // 2)
-                ).cells()
+                yield self._with_decode_limit(row, model, requests).cells()
 
     def start(self) -> Cells:
         model = self.model(GQA_MODEL)
@@ -193,8 +185,16 @@ class Suites:
         own, *others = (list(figures) for figures in zip(*rounds, strict=True))
         return Row(work, own, {e.name: x for e, x in zip(engines[1:], others, strict=True)})
 
-    def _limited(self, row: Row, tokens: int, work: Work) -> Row:
-        return dataclasses.replace(row, limit=tokens / self.machine.seconds(work))
+    def _with_decode_limit(
+        self, row: Row, model: Model, requests: int, context: int = DECODE_TOKENS // 2
+    ) -> Row:
+        """The default context is the mean of a reply to a short prompt."""
+        seconds = self.machine.seconds(model.step(requests, 1, context))
+        return dataclasses.replace(row, limit=requests / seconds)
+
+    def _with_prefill_limit(self, row: Row, model: Model, tokens: int) -> Row:
+        seconds = self.machine.seconds(model.step(tokens=tokens))
+        return dataclasses.replace(row, limit=tokens / seconds)
 
 
 def prompt_of(model: Model, tokens: int) -> list[int]:
