@@ -1,5 +1,6 @@
 """Real `shoal` processes for tests."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -7,7 +8,7 @@ import re
 import socket
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -17,9 +18,13 @@ ROOT = Path(__file__).resolve().parents[2]
 SHOAL = os.environ.get("SHOAL_BINARY", str(ROOT / "build/shoal"))
 # These tests are of CPU workers, also on a host that has a GPU.
 os.environ.update(CUDA_VISIBLE_DEVICES="", SHOAL_SYSFS="/nonexistent")
+# With the user's own secrets, a cluster would refuse the tests' clients.
+for _secret in ("SHOAL_API_KEY", "SHOAL_CLUSTER_TOKEN"):
+    os.environ.pop(_secret, None)
 
 PATIENCE = 120.0
-TWO_STAGES = ("--stages", "2", "--threads", "1")
+ONE_THREAD = ("--threads", "1")
+TWO_STAGES = ("--stages", "2", *ONE_THREAD)
 
 T = TypeVar("T")
 
@@ -31,6 +36,21 @@ def eventually(condition: Callable[[], T | None]) -> T:
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return value
+
+
+@contextlib.contextmanager
+def background(*command: str | Path, **options: Any) -> Iterator[subprocess.Popen[Any]]:
+    """A process that is killed when the block ends. The options are Popen's."""
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def worker(address: str, *flags: str) -> contextlib.AbstractContextManager[subprocess.Popen[Any]]:
+    """A CPU worker, in the background. pytest shows its log if the test fails."""
+    return background(SHOAL, "worker", "--join", address, "--device", "cpu", *ONE_THREAD, *flags)
 
 
 class Cluster:
@@ -97,6 +117,9 @@ class Cluster:
     def status(self) -> Any:
         return json.loads(self.shoal("status", "--json").stdout)
 
+    def await_status(self, **expected: int) -> None:
+        eventually(lambda: expected.items() <= self.status().items())
+
     def request(self, path: str, body: object = None) -> tuple[int, Any]:
         """GETs, or POSTs bytes or JSON. Gives the status, and the JSON or the text."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
@@ -109,6 +132,17 @@ class Cluster:
             connection.close()
         is_json = response.headers["Content-Type"] == "application/json"
         return response.status, json.loads(text) if is_json else text
+
+    def post(self, path: str, **fields: Any) -> Any:
+        """The reply to a request that must succeed."""
+        status, reply = self.request(path, fields)
+        assert status == 200, reply
+        return reply
+
+    def rendered(self, **fields: Any) -> str:
+        """The prompt that the chat template makes of a chat's fields."""
+        tokens = self.post("/tokenize", **fields)["tokens"]
+        return self.post("/detokenize", tokens=tokens)["prompt"]
 
     def connect(self) -> socket.socket:
         host, port = self.http.split(":")

@@ -112,7 +112,7 @@ def test_a_running_job_can_be_read_overtaken_and_cancelled(cluster: Cluster) -> 
     cancelled = client.batches.cancel(job)
     assert cancelled.status == "cancelled" and cancelled.cancelled_at
     assert client.batches.cancel(job) == cancelled
-    eventually(lambda: sum(cluster.status()[f"{s}_requests"] for s in ("running", "waiting")) == 0)
+    cluster.await_status(running_requests=0, waiting_requests=0)
     final = client.files.content(file).text.splitlines()
     assert set(early) <= set(final) and len(final) == counts(cluster, job).completed < 30000
     assert command(cluster.grpc, "status", job, "--wait").returncode == 1

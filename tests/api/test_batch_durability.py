@@ -17,23 +17,14 @@ from pathlib import Path
 import openai
 import pytest
 from batches import command, counts, jsonl, output_of, parse, pause, prompts, results, submit, wait
-from cluster import PATIENCE, SHOAL, Cluster, eventually
+from cluster import ONE_THREAD, PATIENCE, SHOAL, Cluster, background, eventually, worker
 
-ONE_THREAD = ("--threads", "1")
+SMALL_AND_QUIET = ("--memory", "256M", "--log-level", "error")
 FAULTY_WORKER = Path(SHOAL).parent / "tests/reliability/faulty_worker"
 
 
-def start(stack: ExitStack, *words: str) -> subprocess.Popen[str]:
-    process = subprocess.Popen(
-        [SHOAL, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8"
-    )
-    stack.enter_context(process)
-    stack.callback(process.kill)
-    return process
-
-
 def await_rows(cluster: Cluster, job: str, rows: int) -> None:
-    eventually(lambda: cluster.status()["ready"])
+    cluster.await_status(ready=True)
     eventually(lambda: counts(cluster, job).completed >= rows)
 
 
@@ -55,17 +46,19 @@ def test_ten_kills_change_nothing(cluster: Cluster, model: Path, tmp_path: Path)
             flags = ("--stages", "2", "--min-workers", "2", "--grpc", address)
             return stack.enter_context(Cluster(model, tmp_path, *flags, command="coordinator"))
 
-        def worker(address: str) -> subprocess.Popen[str]:
-            flags = ("--device", "cpu", "--memory", "256M", "--log-level", "error", *ONE_THREAD)
+        def new_worker(address: str) -> subprocess.Popen[bytes]:
             name = f"w{rng.getrandbits(32)}"
-            return start(stack, "worker", "--join", address, "--name", name, *flags)
+            return stack.enter_context(worker(address, "--name", name, *SMALL_AND_QUIET))
 
         # No other test takes a port at this address while the coordinator is down.
         killed = coordinator("127.0.0.2:0")
         job = submit(killed, contents).id
-        watcher = start(stack, "batch", "status", job, "--wait", "--server", killed.grpc)
+        words = [SHOAL, "batch", "status", job, "--wait", "--server", killed.grpc]
+        watcher = stack.enter_context(
+            background(*words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8")
+        )
         assert watcher.stderr and "paused: the cluster is not ready" in watcher.stderr.readline()
-        workers = [worker(killed.grpc), worker(killed.grpc)]
+        workers = [new_worker(killed.grpc), new_worker(killed.grpc)]
         seen: set[str] = set()
         done_at_kills = []
         for kills, victim in enumerate(victims):
@@ -78,7 +71,7 @@ def test_ten_kills_change_nothing(cluster: Cluster, model: Path, tmp_path: Path)
                 killed.process.wait()
             for index in {"coordinator": [], "worker": [rng.randrange(2)], "all": [0, 1]}[victim]:
                 workers[index].kill()
-                workers[index] = worker(killed.grpc)
+                workers[index] = new_worker(killed.grpc)
             if victim != "worker":
                 killed = coordinator(killed.grpc)
 
@@ -99,15 +92,13 @@ def test_a_faulty_worker_leaves_no_trace(cluster: Cluster, model: Path, tmp_path
     contents = prompts(400, max_tokens=24, logprobs=3) + jsonl([last])
     with ExitStack() as stack:
         running = stack.enter_context(Cluster(model, tmp_path, command="coordinator"))
-        words = [str(FAULTY_WORKER), running.grpc, "faulty", "arithmetic", "sound"]
-        faulty = stack.enter_context(subprocess.Popen(words, stderr=subprocess.DEVNULL))
-        stack.callback(faulty.kill)
+        words = [FAULTY_WORKER, running.grpc, "faulty", "arithmetic", "sound"]
+        faulty = stack.enter_context(background(*words, stderr=subprocess.DEVNULL))
         job = submit(running, contents).id
         running.await_log("ended after 24 tokens")
         faulty.send_signal(signal.SIGUSR1)
         running.await_log(r"a worker was quarantined, so \d+ rows run again")
-        flags = ("--device", "cpu", "--memory", "256M", "--log-level", "error", *ONE_THREAD)
-        start(stack, "worker", "--join", running.grpc, *flags)
+        stack.enter_context(worker(running.grpc, *SMALL_AND_QUIET))
         assert results(running, wait(running, job).id) == output_of(cluster, contents)
 
 
@@ -138,16 +129,16 @@ def test_only_its_own_model_continues_a_job(cluster: Cluster, model: Path, tmp_p
 def test_rows_see_the_date_of_their_job(model: Path, tmp_path: Path) -> None:
     template = tmp_path / "dated.jinja"
     template.write_text("{{ strftime_now('%Y-%m-%d %H:%M:%S') }}")
-    flags = ("--chat-template", str(template), *ONE_THREAD)
+    flags = ("--chat-template", str(template))
     settings = {"seed": 1, "max_tokens": 2, "logprobs": True, "return_token_ids": True}
     row = {"custom_id": "a", "messages": [{"role": "user", "content": ""}], **settings}
-    with Cluster(model, tmp_path, *flags[:2], command="coordinator") as idle:
+    with Cluster(model, tmp_path, *flags, command="coordinator") as idle:
         job = submit(idle, jsonl([row]))
     eventually(lambda: time.time() > job.created_at + 1)
-    with Cluster(model, tmp_path, *flags) as later:
+    with Cluster(model, tmp_path, *flags, *ONE_THREAD) as later:
         (line,) = parse(results(later, wait(later, job.id).id))
         date = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(job.created_at))
-        (expected,) = later.request("/v1/completions", {"prompt": date, **settings})[1]["choices"]
+        (expected,) = later.post("/v1/completions", prompt=date, **settings)["choices"]
     (choice,) = line["response"]["body"]["choices"]
     logprobs = [token["logprob"] for token in choice["logprobs"]["content"]]
     assert logprobs == expected["logprobs"]["token_logprobs"]

@@ -9,6 +9,8 @@ from typing import Any
 import openai
 import pytest
 from cluster import Cluster
+from openai.types import completion_create_params as completion_params
+from openai.types.chat import completion_create_params as chat_params
 from tiny_models import CONTEXT
 
 HELLO: Any = [{"role": "user", "content": "Hello"}]
@@ -19,20 +21,9 @@ def chat(cluster: Cluster, **fields: Any) -> Any:
     return cluster.client.chat.completions.create(**{**SAMPLED, "messages": HELLO, **fields})
 
 
-def post(cluster: Cluster, path: str, **fields: Any) -> Any:
-    status, reply = cluster.request(path, fields)
-    assert status == 200, reply
-    return reply
-
-
 def complete(cluster: Cluster, **fields: Any) -> Any:
     body = {**SAMPLED, "prompt": "Hello", "return_token_ids": True, **fields}
-    return post(cluster, "/v1/completions", **body)
-
-
-def rendered(cluster: Cluster, **fields: Any) -> str:
-    tokens = post(cluster, "/tokenize", **fields)["tokens"]
-    return post(cluster, "/detokenize", tokens=tokens)["prompt"]
+    return cluster.post("/v1/completions", **body)
 
 
 def test_models(cluster: Cluster) -> None:
@@ -115,8 +106,8 @@ def test_a_streamed_chat_is_the_whole_one(cluster: Cluster) -> None:
 
 def test_a_streamed_completion_is_the_whole_one(cluster: Cluster) -> None:
     body = {**SAMPLED, "prompt": "naïve " * 200, "echo": True, "logprobs": 2}
-    (whole,) = post(cluster, "/v1/completions", **body)["choices"]
-    events = post(cluster, "/v1/completions", **body, stream=True).split("\n\n")
+    (whole,) = cluster.post("/v1/completions", **body)["choices"]
+    events = cluster.post("/v1/completions", **body, stream=True).split("\n\n")
     assert events[-2:] == ["data: [DONE]", ""]
     parts = [json.loads(e[6:])["choices"][0] for e in events[:-2] if e.startswith("data: ")]
     assert "".join(part["text"] for part in parts) == whole["text"]
@@ -180,17 +171,14 @@ def test_usage_reports_cached_tokens(cluster: Cluster) -> None:
 
 
 def test_null_is_the_same_as_missing(cluster: Cluster) -> None:
-    from openai.types import completion_create_params as completion
-    from openai.types.chat import completion_create_params as chatting
-
     for path, params, given in (
-        ("/v1/chat/completions", chatting, {"messages": [{**HELLO[0], "name": None}]}),
-        ("/v1/completions", completion, {"prompt": "Hello"}),
+        ("/v1/chat/completions", chat_params, {"messages": [{**HELLO[0], "name": None}]}),
+        ("/v1/completions", completion_params, {"prompt": "Hello"}),
     ):
         names = [*params.CompletionCreateParamsStreaming.__annotations__, "top_k", "min_p"]
         nulls = dict.fromkeys([*names, "ignore_eos", "chat_template_kwargs"])
-        plain = post(cluster, path, **SAMPLED, **given)
-        assert post(cluster, path, **{**nulls, **SAMPLED, **given})["choices"] == plain["choices"]
+        plain = cluster.post(path, **SAMPLED, **given)
+        assert cluster.post(path, **{**nulls, **SAMPLED, **given})["choices"] == plain["choices"]
 
 
 def test_what_the_template_is_given(cluster: Cluster) -> None:
@@ -200,23 +188,23 @@ def test_what_the_template_is_given(cluster: Cluster) -> None:
     tools = [{"type": "function", "function": function}]
     plain = "<|im_start|>system\nBe brief<|im_end|>\n<|im_start|>user\nOne\ntwo<|im_end|>\n"
     plain += "<|im_start|>assistant\n"
-    assert rendered(cluster, messages=messages) == plain
+    assert cluster.rendered(messages=messages) == plain
     assert chat(cluster, messages=messages).usage.prompt_tokens == len(
-        post(cluster, "/tokenize", prompt=plain)["tokens"]
+        cluster.post("/tokenize", prompt=plain)["tokens"]
     )
     variables = {"chat_template_kwargs": {"opening": "Sure"}, "reasoning_effort": "low"}
-    assert rendered(cluster, messages=messages, **variables) == plain + "Sure"
+    assert cluster.rendered(messages=messages, **variables) == plain + "Sure"
     listed = f"<|im_start|>tools\n{json.dumps(tools)}<|im_end|>\n"
-    assert rendered(cluster, messages=messages, tools=tools) == listed + plain
-    assert rendered(cluster, messages=messages, tools=tools, tool_choice="none") == plain
+    assert cluster.rendered(messages=messages, tools=tools) == listed + plain
+    assert cluster.rendered(messages=messages, tools=tools, tool_choice="none") == plain
 
 
 def test_tokenize(cluster: Cluster) -> None:
     expected = {"tokens": [0xC3, 0xA9, 257], "count": 3, "max_model_len": CONTEXT}
-    assert post(cluster, "/tokenize", prompt="é<|im_end|>") == expected
-    assert post(cluster, "/tokenize", content="é<|im_end|>") == expected
+    assert cluster.post("/tokenize", prompt="é<|im_end|>") == expected
+    assert cluster.post("/tokenize", content="é<|im_end|>") == expected
     assert cluster.request("/tokenize", b'\xef\xbb\xbf{"prompt":\r\n""}\r\n')[1]["tokens"] == []
-    assert post(cluster, "/detokenize", tokens=[0xC3, 0xA9, 0xC3])["content"] == "é\ufffd"
+    assert cluster.post("/detokenize", tokens=[0xC3, 0xA9, 0xC3])["content"] == "é\ufffd"
     assert cluster.request("/detokenize", {"tokens": [9999]})[0] == 400
 
 

@@ -7,26 +7,21 @@ import os
 import resource
 import signal
 import socket
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import openai
 import pytest
-from cluster import SHOAL, TWO_STAGES, Cluster, eventually
+from cluster import TWO_STAGES, Cluster, eventually, worker
 from tiny_models import write_random_model
 
 COMPLETIONS = "/v1/completions"
 ENDLESS = {"prompt": "a", "max_tokens": 10**6, "ignore_eos": True}
 
 
-def await_status(cluster: Cluster, **expected: int) -> None:
-    eventually(lambda: expected.items() <= cluster.status().items())
-
-
 def await_idle(cluster: Cluster) -> None:
-    await_status(cluster, running_requests=0, waiting_requests=0, kv_tokens_used=0)
+    cluster.await_status(running_requests=0, waiting_requests=0, kv_tokens_used=0)
 
 
 @contextlib.contextmanager
@@ -59,10 +54,10 @@ def roomy(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
 def test_leaving_while_queued_or_in_prefill_frees_kv(roomy: Cluster, stream: bool) -> None:
     with frozen(roomy):
         prefilling = roomy.begin(COMPLETIONS, {"prompt": "a" * 40000, "stream": stream})
-        await_status(roomy, running_requests=1)
+        roomy.await_status(running_requests=1)
         with roomy.begin(COMPLETIONS, {"prompt": "b" * 40000, "stream": stream, "n": 2}):
-            await_status(roomy, waiting_requests=2)
-        await_status(roomy, running_requests=1, waiting_requests=0)
+            roomy.await_status(waiting_requests=2)
+        roomy.await_status(running_requests=1, waiting_requests=0)
         assert roomy.status()["kv_tokens_used"] >= 40000
         prefilling.close()
         await_idle(roomy)
@@ -141,7 +136,7 @@ def test_a_thousand_streams_wait_without_threads_and_a_full_queue_refuses(
         body: Any = {**ENDLESS, "max_tokens": 4, "stream": True}
         streams = [stack.enter_context(cluster.begin(COMPLETIONS, body)) for _ in range(1024)]
         responses = [response_on(stream) for stream in streams]
-        await_status(cluster, waiting_requests=1024)
+        cluster.await_status(waiting_requests=1024)
         assert len(os.listdir(f"/proc/{cluster.process.pid}/task")) < 64 + 2 * os.cpu_count()
 
         with pytest.raises(openai.RateLimitError) as error:
@@ -149,19 +144,9 @@ def test_a_thousand_streams_wait_without_threads_and_a_full_queue_refuses(
         assert error.value.response.headers["Retry-After"] == "1"
         assert [cluster.request(p)[0] for p in ("/livez", "/readyz", "/metrics")] == [200, 503, 200]
 
-        stack.enter_context(worker_for(cluster))
+        stack.enter_context(worker(cluster.grpc))
         assert all(response.read().endswith(b"data: [DONE]\n\n") for response in responses)
         await_idle(cluster)
-
-
-@contextlib.contextmanager
-def worker_for(cluster: Cluster) -> Iterator[None]:
-    command = [SHOAL, "worker", "--join", cluster.grpc, "--device", "cpu", "--threads", "1"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as worker:
-        try:
-            yield
-        finally:
-            worker.kill()
 
 
 def test_requests_before_the_first_plan_are_held_back(model: Path, tmp_path: Path) -> None:
@@ -169,7 +154,7 @@ def test_requests_before_the_first_plan_are_held_back(model: Path, tmp_path: Pat
         body = {**ENDLESS, "max_tokens": 3, "stream": True}
         with cluster.begin(COMPLETIONS, body) as leaver:
             assert response_on(leaver).status == 200
-        with cluster.begin(COMPLETIONS, body) as early, worker_for(cluster):
+        with cluster.begin(COMPLETIONS, body) as early, worker(cluster.grpc):
             assert response_on(early).read().endswith(b"data: [DONE]\n\n")
         assert cluster.log().count(" arrived with ") == 1
 
@@ -178,7 +163,7 @@ def test_stopping_ends_open_requests_as_retryable(model: Path, tmp_path: Path) -
     with Cluster(model, tmp_path, "--context", "256", command="coordinator") as cluster:
         whole = cluster.begin(COMPLETIONS, {"prompt": "a"})
         stream = cluster.client.completions.create(model="tiny", prompt="a", stream=True)
-        await_status(cluster, waiting_requests=2)
+        cluster.await_status(waiting_requests=2)
         assert cluster.stop() == 0
         with pytest.raises(openai.APIError, match="the coordinator is stopping"):
             list(stream)

@@ -8,7 +8,7 @@ from typing import Any
 import openai
 import pydantic
 import pytest
-from cluster import ROOT, TWO_STAGES, Cluster
+from cluster import ONE_THREAD, ROOT, TWO_STAGES, Cluster
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from tiny_models import Piece, ScriptedModel
 
@@ -192,11 +192,6 @@ def answer(message: Any) -> list[Any]:
     return [{"role": "user", "content": "Hi"}, message.model_dump(), *results]
 
 
-def prompt_of(cluster: Cluster, messages: list[Any]) -> str:
-    tokens = cluster.request("/tokenize", {"messages": messages, "tools": TOOLS})[1]["tokens"]
-    return cluster.request("/detokenize", {"tokens": tokens})[1]["prompt"]
-
-
 def test_a_reply_goes_back_as_history(scripted: Cluster) -> None:
     (first,) = create(scripted, "hermes", tools=TOOLS).choices
     (second,) = create(scripted, "hermes", tools=TOOLS, messages=answer(first.message)).choices
@@ -204,7 +199,7 @@ def test_a_reply_goes_back_as_history(scripted: Cluster) -> None:
     assert len({*ids(first), *ids(second), *ids(reseeded)}) == 6
     call = json.dumps({"name": "weather", "arguments": {"city": "Zürich"}}, ensure_ascii=False)
     expected = f"<think>Hm.</think>Let me look.<tool_call>{call}</tool_call>"
-    assert expected in prompt_of(scripted, answer(first.message))
+    assert expected in scripted.rendered(messages=answer(first.message), tools=TOOLS)
 
 
 @pytest.mark.skipif(not TEMPLATES.exists(), reason="../shared/data is missing")
@@ -225,7 +220,7 @@ def test_a_reply_goes_back_as_history(scripted: Cluster) -> None:
 def test_publishers_templates(
     scripted_model: Path, tmp_path: Path, template: str, script: str | None, thinks: bool
 ) -> None:
-    flags = ["--threads", "1", "--chat-template", str(TEMPLATES / f"{template}.jinja")]
+    flags = [*ONE_THREAD, "--chat-template", str(TEMPLATES / f"{template}.jinja")]
     with Cluster(scripted_model, tmp_path, *flags) as cluster:
         if script is None:
             with pytest.raises(openai.BadRequestError, match="tools are not supported"):
@@ -233,7 +228,7 @@ def test_publishers_templates(
             return
         (choice,) = create(cluster, script, tools=TOOLS).choices
         assert gist(choice)[2][0] == WEATHER
-        prompt = prompt_of(cluster, answer(choice.message))
+        prompt = cluster.rendered(messages=answer(choice.message), tools=TOOLS)
         assert all(words in prompt for words in ("Looks up.", WEATHER[1], "Fine")), prompt
         thinking = {"chat_template_kwargs": {"enable_thinking": True}}
         reasoning = say(cluster, "thinking", extra_body=thinking)[0]

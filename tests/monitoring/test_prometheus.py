@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 from batches import prompts, submit
-from cluster import eventually
-from watching import FILES, ROOT, Fleet, Prometheus, parse_labels, promtool
+from cluster import ROOT, eventually
+from watching import CHART_FILES, Fleet, Prometheus, parse_labels, promtool
 
 NAMES = ["plain", 'a "quoted\\" name"} 1', "back\\nslash\nand a line", "żółw {{ $value }}"]
 FLAGS = ("--stages", "2", "--expert-shards", "2", "--context", "128", "--kv-tokens", "256")
@@ -66,7 +66,7 @@ def test_promtool_finds_no_fault(scrape):
 
 
 def test_every_dashboard_query_returns_what_its_legend_names(scrape, prometheus):
-    dashboard = json.loads((FILES / "dashboard.json").read_text())
+    dashboard = json.loads((CHART_FILES / "dashboard.json").read_text())
     targets = [target for panel in dashboard["panels"] for target in panel.get("targets", [])]
     assert len(targets) > 30
     for target in targets:

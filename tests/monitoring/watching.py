@@ -7,11 +7,12 @@ import shutil
 import subprocess
 import urllib.parse
 from collections import namedtuple
+from contextlib import ExitStack
 
 import pytest
-from cluster import PATIENCE, ROOT, SHOAL, Cluster, eventually
+from cluster import PATIENCE, ROOT, Cluster, eventually, worker
 
-FILES = ROOT / "deploy/helm/shoal/files"
+CHART_FILES = ROOT / "deploy/helm/shoal/files"
 
 Sample = namedtuple("Sample", "name labels value")
 
@@ -56,23 +57,19 @@ class Fleet(Cluster):
     """A coordinator, and the workers that `join` starts."""
 
     def __init__(self, model, folder, *flags):
-        self.workers = {}
-        self._folder = folder
+        self._workers = {}
+        self._cleanup = ExitStack()
         super().__init__(model, folder, *flags, command="coordinator")
 
     def join(self, name, *flags):
-        command = [SHOAL, "worker", "--join", self.grpc, "--threads", "1", "--name", name, *flags]
-        with (self._folder / "workers.log").open("a") as log:
-            self.workers[name] = subprocess.Popen(command, stdout=log, stderr=log)
+        self._workers[name] = self._cleanup.enter_context(worker(self.grpc, "--name", name, *flags))
 
     def kill(self, name):
-        worker = self.workers.pop(name)
-        worker.kill()
-        worker.wait()
+        self._workers[name].kill()
+        self._workers[name].wait()
 
     def stop(self):
-        for name in list(self.workers):
-            self.kill(name)
+        self._cleanup.close()
         return super().stop()
 
     def scrape(self):
@@ -84,9 +81,7 @@ class Fleet(Cluster):
         return eventually(lambda: condition(scrape := self.scrape()) and scrape)
 
     def complete(self, prompt, tokens):
-        body = {"prompt": prompt, "max_tokens": tokens, "ignore_eos": True}
-        status, reply = self.request("/v1/completions", {"model": "tiny-qwen3moe", **body})
-        assert status == 200, reply
+        self.post("/v1/completions", prompt=prompt, max_tokens=tokens, ignore_eos=True)
 
 
 class Prometheus:
@@ -95,7 +90,7 @@ class Prometheus:
     def __init__(self, target, folder):
         config = {
             "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
-            "rule_files": [str(FILES / "rules.yaml")],
+            "rule_files": [str(CHART_FILES / "rules.yaml")],
             "scrape_configs": [{"job_name": "shoal", "static_configs": [{"targets": [target]}]}],
         }
         (folder / "prometheus.yml").write_text(json.dumps(config))

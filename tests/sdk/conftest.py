@@ -60,11 +60,6 @@ def loop() -> Iterator[asyncio.AbstractEventLoop]:
     running.close()
 
 
-@pytest.fixture(autouse=True)
-def no_ambient_key(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.delenv("SHOAL_API_KEY", raising=False)
-
-
 @pytest.fixture(params=["blocking", "asyncio"])
 def connect(
     request: pytest.FixtureRequest, loop: asyncio.AbstractEventLoop

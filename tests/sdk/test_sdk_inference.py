@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 import shoal
-from cluster import Cluster, eventually
+from cluster import ONE_THREAD, Cluster, eventually
 from sdk_doubles import SCRIPTED
 from shoal.v1 import inference_pb2 as pb
 
@@ -80,7 +80,7 @@ def test_tools_and_reasoning_go_back_as_history(connect: Any, scripted: Cluster)
     )
     body = {"messages": history, "tools": TOOLS, "chat_template_kwargs": variables}
     ids = [token.id for token in scored.prompt_tokens]
-    assert ids == scripted.request("/tokenize", body)[1]["tokens"]
+    assert ids == scripted.post("/tokenize", **body)["tokens"]
     assert '<think>Hm.</think>Let me look.<tool_call>{"' in client.detokenize(ids)
 
 
@@ -195,7 +195,7 @@ def test_clients_are_shared_by_threads_tasks_and_successive_loops(cluster: Clust
 
 
 def test_a_stream_outlives_its_coordinator(connect: Any, model: Path, tmp_path: Path) -> None:
-    flags, options = ("--threads", "1", "--context", "65536"), {"ignore_eos": True, "seed": 1}
+    flags, options = (*ONE_THREAD, "--context", "65536"), {"ignore_eos": True, "seed": 1}
     with Cluster(model, tmp_path, *flags) as first:
         client = connect(first.grpc, retry=shoal.Retry(attempts=1000, max_delay=0.1))
         stream = client.stream_generate("x", **options)

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 import shoal
-from cluster import PATIENCE, Cluster
+from cluster import ONE_THREAD, PATIENCE, Cluster
 from sdk_package import run
 
 KEY = "a-key-for-the-tests-0123456789"
@@ -43,7 +43,7 @@ def guarded(model: Path, secrets: Path) -> Iterator[str]:
                 connection.request("GET", path)
                 return connection.getresponse().status, None
 
-    with TlsCluster(model, secrets, "--threads", "1", "--context", "256", *flags) as served:
+    with TlsCluster(model, secrets, *ONE_THREAD, "--context", "256", *flags) as served:
         yield served.grpc
 
 
