@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-// Controls the emulator, which replaces the CUDA runtime at link time.
+// Controls the emulator, which replaces the CUDA runtime at link time. It has only the calls that
+// Shoal and its tests make.
 //
 // A stream's work is deferred until something synchronises or queries, and then only what that
 // depends on runs. Device memory starts as 0xff and ends at a guard page; the host cannot touch it.

@@ -15,7 +15,6 @@
 #include <cstring>
 #include <numeric>
 #include <sstream>
-#include <utility>
 
 #include "tests/emulator/memory.h"
 
@@ -90,8 +89,6 @@ struct Machine {
 
   int at_barrier = 0;
   int barrier = 0;
-  int votes = 0;
-  int last_votes = 0;
 
   std::byte* shared_end = nullptr;
   std::vector<std::byte*> stacks;
@@ -203,7 +200,6 @@ void TryResolve(int warp_index, int lane) {
 void TryOpenBarrier() {
   if (machine.at_barrier == 0 || machine.at_barrier < machine.live) return;
   machine.at_barrier = 0;
-  machine.last_votes = std::exchange(machine.votes, 0);
   for (int i = 0; i < machine.warp_count; ++i) machine.warps[i].runnable = machine.warps[i].live;
 }
 
@@ -280,7 +276,7 @@ void RunBlock(int thread_count) {
   std::memset(running_shared_memory, kPoison,
               machine.shared_end - static_cast<std::byte*>(running_shared_memory));
   machine.live = thread_count;
-  machine.at_barrier = machine.votes = 0;
+  machine.at_barrier = 0;
   machine.warp_count = (thread_count + kLanes - 1) / kLanes;
   for (int i = 0; i < machine.warp_count; ++i) {
     Warp& warp = machine.warps[i];
@@ -328,18 +324,16 @@ void Converge(uint32_t mask, Resolve resolve, void* request) {
 }
 
 void SyncWarp(Line line, uint32_t mask) {
-  if (NumberOf(line) != machine.dropped_line)
-    Converge(
-        mask, [](void* const*, uint32_t) {}, nullptr);
+  const Resolve nothing = [](void* const*, uint32_t) {};
+  if (NumberOf(line) != machine.dropped_line) Converge(mask, nothing, nullptr);
 }
 
-int SyncThreads(Line line, bool predicate) {
+void SyncThreads(Line line) {
   const int number = NumberOf(line);
-  if (number == machine.dropped_line) return predicate;
+  if (number == machine.dropped_line) return;
   if (machine.at_barrier++ > 0 && machine.barrier != number)
     Fault("threads are in different calls of __syncthreads");
   machine.barrier = number;
-  machine.votes += predicate;
   machine.warps[machine.running / kLanes].runnable &= ~(1U << RunningLane());
   TryOpenBarrier();
   if (machine.at_barrier > 0) {
@@ -351,7 +345,6 @@ int SyncThreads(Line line, bool predicate) {
     const int next = lanes == 0 ? machine.running : warp * kLanes + RandomBit(lanes);
     if (next != machine.running) SwitchTo(next, &machine.threads[machine.running].stack_pointer);
   }
-  return machine.last_votes;
 }
 
 void StartCopy(void* to, const void* from) {

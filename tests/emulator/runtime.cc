@@ -149,11 +149,6 @@ cudaError_t cudaDriverGetVersion(int* driverVersion) {
   return cudaSuccess;
 }
 
-cudaError_t cudaRuntimeGetVersion(int* runtimeVersion) {
-  *runtimeVersion = CUDART_VERSION;
-  return cudaSuccess;
-}
-
 cudaError_t cudaGetDeviceCount(int* count) {
   return emulator::WithCard(0, [&](const Card&) {
     sigset_t blocked;

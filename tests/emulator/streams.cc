@@ -14,7 +14,6 @@ using emulator::Runtime;
 struct CUevent_st {
   int card;
   emulator::Point point;
-  std::shared_ptr<uint64_t> time;  // If it is timed.
 };
 
 struct CUgraph_st {
@@ -109,10 +108,6 @@ cudaError_t ShoalEmulatorEnqueue(cudaStream_t stream, int (*poll)(void*), void* 
   });
 }
 
-cudaError_t cudaDeviceSynchronize() {
-  return Call([](Runtime&) { return emulator::SynchronizeCard(emulator::CurrentCard()); });
-}
-
 cudaError_t cudaDeviceGetStreamPriorityRange(int* leastPriority, int* greatestPriority) {
   if (leastPriority != nullptr) *leastPriority = 0;
   if (greatestPriority != nullptr) *greatestPriority = -5;
@@ -174,26 +169,12 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   });
 }
 
-cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void* userData) {
-  return Call([&](Runtime& runtime) {
-    return emulator::Enqueue(stream, {{}, [=, &runtime] {
-                                        runtime.memory.Close();
-                                        fn(userData);
-                                        return true;
-                                      }});
-  });
-}
-
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
   return Call([&](Runtime&) {
-    const bool timed = (flags & cudaEventDisableTiming) == 0;
-    *event =
-        new CUevent_st{emulator::CurrentCard(), {}, timed ? std::make_shared<uint64_t>() : nullptr};
+    *event = new CUevent_st{emulator::CurrentCard(), {}};
     return cudaSuccess;
   });
 }
-
-cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, 0); }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   const std::lock_guard lock(emulator::TheRuntime().mutex);
@@ -207,12 +188,6 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     if (found == nullptr || event == nullptr || event->card != found->card)
       return cudaErrorInvalidResourceHandle;
     if (found->captured) return cudaErrorStreamCaptureUnsupported;
-    if (event->time) {
-      emulator::Enqueue(stream, {{}, [time = event->time] {
-                                   *time = emulator::Nanoseconds();
-                                   return true;
-                                 }});
-    }
     event->point = EndOf(found);
     return cudaSuccess;
   });
@@ -220,21 +195,6 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   return Call([&](Runtime&) { return emulator::Query(event->point); });
-}
-
-cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return Call([&](Runtime&) { return Synchronize(emulator::Point(event->point)); });
-}
-
-cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
-  return Call([&](Runtime&) {
-    for (cudaEvent_t event : {start, end}) {
-      if (!event->time || !event->point.stream) return cudaErrorInvalidResourceHandle;
-      if (event->point.stream->done < event->point.count) return cudaErrorNotReady;
-    }
-    *ms = static_cast<float>(static_cast<int64_t>(*end->time - *start->time)) * 1e-6F;
-    return cudaSuccess;
-  });
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {

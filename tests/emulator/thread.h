@@ -29,8 +29,7 @@ struct Line {
 // Stops the kernel, and leaves a sticky error.
 [[noreturn]] void Fault(const char* what);
 
-// Returns how many threads gave a true `predicate`.
-int SyncThreads(Line line, bool predicate);
+void SyncThreads(Line line);
 void SyncWarp(Line line, uint32_t mask);
 
 // Waits for the lanes in `mask` that have not exited. The last to arrive calls `resolve` with each

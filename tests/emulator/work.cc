@@ -149,8 +149,6 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t* memPool, const cudaMemPoolProps* po
   });
 }
 
-cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) { return cudaSuccess; }
-
 cudaError_t cudaMemPoolDestroy(cudaMemPool_t memPool) {
   delete memPool;
   return cudaSuccess;
