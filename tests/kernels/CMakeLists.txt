@@ -1,5 +1,6 @@
 shoal_add_test(kernels_test
-  SOURCES attention_test.cc codec_test.cc device_test.cc harness.cc products_test.cc rows_test.cc
+  SOURCES arithmetic_test.cc attention_test.cc codec_test.cc device_test.cc harness.cc
+          products_test.cc rows_test.cc thread_pool_test.cc
   LIBRARIES shoal_allocation_counter shoal_kernels)
 
 get_property(kernel_sets TARGET shoal_kernels PROPERTY SHOAL_KERNEL_SETS)

@@ -151,6 +151,7 @@ TEST_F(AttentionTest, AgreesWithDoublesHoweverRowsAreBatched) {
 
 TEST_F(AttentionTest, NanReachesOnlyTheRowsThatSeeIt) {
   for (KvType type : {KvType::kF16, KvType::kQ8_0}) {
+    // In a query, a key, a value, and a key that is also the value.
     for (int where = 0; where < 4; ++where) {
       const AttentionCase c = {{type, 1, 32, 32, where == 3}, 3, 250, 12, 2};
       const Scenario scenario(c);

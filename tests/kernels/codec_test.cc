@@ -1,8 +1,6 @@
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <fstream>
 #include <iterator>
 #include <string>
@@ -68,36 +66,6 @@ TEST(RowCodec, QuantizingDoesNotHideNanOrInfinity) {
     DecodeRow(DType::kQ8_0, blocks, values);
     for (int i = 0; i < 64; ++i) EXPECT_EQ(std::isnan(values[i]), i >= 32);
   }
-}
-
-TEST(Arithmetic, SixteenBitFloatsRoundToNearestEven) {
-  const auto check = [](auto widen, auto narrow, int infinity) {
-    for (int bits = 0; bits + 1 < infinity; ++bits) {
-      const float low = widen(bits);
-      const float middle = low + (widen(bits + 1) - low) / 2;
-      ASSERT_EQ(narrow(-low), bits | 0x8000);
-      ASSERT_EQ(narrow(std::nextafter(middle, 0.0F)), bits);
-      ASSERT_EQ(narrow(middle), bits + bits % 2);
-      ASSERT_EQ(narrow(std::nextafter(middle, kInfinity)), bits + 1);
-    }
-    EXPECT_EQ(narrow(kInfinity), infinity);
-    EXPECT_TRUE(std::isnan(widen(narrow(FloatOf(kInfinityBits + 1)))));
-  };
-  check([](int b) { return HalfToFloat(b); }, [](float x) { return FloatToHalf(x); }, 0x7c00);
-  check([](int b) { return Bf16ToFloat(b); }, [](float x) { return FloatToBf16(x); }, 0x7f80);
-  EXPECT_EQ(FloatToHalf(65519.0F), 0x7bff);
-  EXPECT_EQ(FloatToHalf(65520.0F), 0x7c00);
-}
-
-TEST(Arithmetic, ExpIsAccurate) {
-  for (int i = -87000; i <= 88000; ++i) {
-    const float x = static_cast<float>(i) / 1000;
-    ASSERT_NEAR(Exp(x) / std::exp(double{x}), 1, 0x1p-23) << x;
-  }
-  EXPECT_EQ(Exp(0), 1);
-  EXPECT_EQ(Exp(-kInfinity), 0);
-  EXPECT_EQ(Exp(kInfinity), kInfinity);
-  EXPECT_TRUE(std::isnan(Exp(kNan)));
 }
 
 TEST(RandomRows, HaveTheDeviationAskedFor) {

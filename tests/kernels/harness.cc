@@ -11,6 +11,7 @@
 #include "common/rounding.h"
 #include "kernels/arithmetic.h"
 #include "kernels/open_device.h"
+#include "kernels/random_rows.h"
 #include "kernels/row_codec.h"
 #include "kernels/shapes.h"
 #include "tests/support/allocation_counter.h"
@@ -82,6 +83,17 @@ void LoadInPieces(Device& device, const Matrix& matrix, std::span<const std::byt
   const size_t bytes = middle * FileRowBytes(matrix.type, matrix.cols);
   EXPECT_EQ(device.LoadRows(matrix, middle, rows.subspan(bytes)).status(), absl::OkStatus());
   EXPECT_EQ(device.LoadRows(matrix, 0, rows.first(bytes)).status(), absl::OkStatus());
+}
+
+std::vector<std::byte> ExtremeRows(DType type) {
+  const size_t row_bytes = FileRowBytes(type, kExtremeSize);
+  const size_t block_bytes = InfoOf(type).block_bytes;
+  std::vector<std::byte> rows(kExtremeSize * row_bytes);
+  for (size_t at = 0; at < rows.size(); at += block_bytes) {
+    std::memset(&rows[at], static_cast<int>(at / row_bytes), block_bytes);
+    SetBlockScale(type, 1, &rows[at]);
+  }
+  return rows;
 }
 
 std::vector<float> Decoded(DType type, const std::vector<std::byte>& blocks) {

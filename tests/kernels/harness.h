@@ -69,6 +69,10 @@ class DeviceTest : public testing::Test {
 // Loads rows in two calls, as a loader with a small buffer does.
 void LoadInPieces(Device& device, const Matrix& matrix, std::span<const std::byte> rows);
 
+// A square matrix whose row N repeats the byte N, which gives it the extreme codes and scales.
+inline constexpr int kExtremeSize = 256;
+std::vector<std::byte> ExtremeRows(DType type);
+
 std::vector<float> Decoded(DType type, const std::vector<std::byte>& blocks);
 
 }  // namespace shoal

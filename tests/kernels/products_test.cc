@@ -1,5 +1,4 @@
 #include <cmath>
-#include <cstring>
 #include <vector>
 
 #include "kernels/arithmetic.h"
@@ -96,24 +95,20 @@ TEST_F(ProductsTest, BitsDoNotDependOnTheBatch) {
   }
 }
 
-// Each row repeats one byte, so every type meets its extreme codes and scales, against +-127.
+// The inputs quantize to +-127.
 TEST_F(ProductsTest, ExtremeCodesDoNotSaturate) {
   for (const DTypeInfo& info : kDTypes) {
     if (!IsQuantized(info.type)) continue;
     SCOPED_TRACE(info.name);
-    MatrixCase matrix = {info.type, 256, 256};
-    for (size_t at = 0; at < matrix.weights.size(); at += info.block_bytes) {
-      std::memset(&matrix.weights[at], static_cast<int>(at / FileRowBytes(info.type, 256)),
-                  info.block_bytes);
-      SetBlockScale(info.type, 1, &matrix.weights[at]);
-    }
-    std::vector<float> x(512, 1);
-    std::fill_n(x.begin(), 256, -1);
+    const MatrixCase matrix = {info.type, kExtremeSize, kExtremeSize, ExtremeRows(info.type)};
+    std::vector<float> x(2 * kExtremeSize, 1);
+    std::fill_n(x.begin(), kExtremeSize, -1);
     for (int batch : {1, 2}) {
       const std::vector<float> out =
           OnEveryDevice([&](Device& device) { return Multiply(device, matrix, x, {batch}); });
-      const std::vector<double> expected = ExactProduct(matrix, std::vector<double>(256, -1));
-      for (int i = 0; i < 256; ++i)
+      const std::vector<double> expected =
+          ExactProduct(matrix, std::vector<double>(kExtremeSize, -1));
+      for (int i = 0; i < kExtremeSize; ++i)
         EXPECT_NEAR(out[i], expected[i], 1e-5 * (1 + std::abs(expected[i])));
     }
   }
