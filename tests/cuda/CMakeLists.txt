@@ -17,8 +17,17 @@ function(shoal_add_cuda_test name)
   add_dependencies(gpu_tests ${name}_on_gpu)
 endfunction()
 
-shoal_add_cuda_test(cuda_device_test SOURCES device_test.cc launch_test.cc
+shoal_add_cuda_test(cuda_device_test
+  SOURCES device_test.cc device_trials.cc launch_test.cc
   EMULATOR_SOURCES device_faults_test.cc)
+shoal_add_cuda_test(cuda_products_test
+  SOURCES product_cases.cc products_test.cc ../kernels/harness.cc
+  EMULATOR_SOURCES emulated_products_test.cc
+  LIBRARIES shoal_allocation_counter shoal_kernels)
+shoal_add_cuda_test(cuda_rows_test
+  SOURCES attention_test.cc rows_test.cc sampling_test.cc ../kernels/harness.cc
+  EMULATOR_SOURCES emulated_rows_test.cc
+  LIBRARIES shoal_allocation_counter shoal_kernels)
 
 add_executable(shoal_without_cuda)
 target_link_libraries(shoal_without_cuda PRIVATE shoal_cli)
@@ -44,6 +53,3 @@ foreach(target 86 90)
     COMMAND ${CMAKE_COMMAND} -DTARGET=${target} "-DOBJECTS=${reported}"
             -P ${CMAKE_CURRENT_SOURCE_DIR}/check_spills.cmake)
 endforeach()
-
-include(products.cmake OPTIONAL)
-include(rows.cmake OPTIONAL)

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/open_device.h"
+#include "tests/cuda/device_arrays.h"
 #include "tests/cuda/product_cases.h"
 #include "tests/emulator/emulator.h"
 #include "tests/kernels/harness.h"
@@ -42,7 +42,7 @@ class EmulatedProductsTest : public testing::Test {
 
 // 7.5 has other mma shapes and 64 KiB of shared memory. 24 spans of eight tokens need the most.
 TEST_F(EmulatedProductsTest, OtherGenerationsAgree) {
-  const auto reference = OpenDevice({.kernels = "reference"}).value();
+  const auto reference = OpenReference();
   for (int card : {75, 90}) {
     for (DType type : {DType::kQ4_K, DType::kQ6_K, DType::kQ8_0, DType::kQ5_1, DType::kF32,
                        DType::kF16, DType::kBF16}) {

@@ -4,7 +4,7 @@
 
 #include "common/status_macros.h"
 #include "kernels/arithmetic.h"
-#include "kernels/open_device.h"
+#include "tests/cuda/device_arrays.h"
 #include "tests/kernels/harness.h"
 
 namespace shoal {
@@ -25,31 +25,14 @@ const std::byte* LoadExpert(Device& device, DeviceArrays& arrays, const FfnShape
 
 }  // namespace
 
-std::unique_ptr<Device> OpenCard() { return OpenDevice({.device = "cuda:0"}).value(); }
-
-DeviceArrays::~DeviceArrays() { Wait().IgnoreError(); }
-
-DeviceBytes DeviceArrays::Take(size_t bytes) {
-  if (bytes == 0) return {};
-  return allocations_.emplace_back(device_.Allocate(bytes).value()).bytes().first(bytes);
-}
-
-DeviceBytes DeviceArrays::SendBytes(std::span<const std::byte> bytes) {
-  const DeviceBytes to = Take(bytes.size());
-  device_.Upload(sent_.emplace_back(bytes.begin(), bytes.end()), to.data);
-  return to;
-}
-
-absl::Status DeviceArrays::Wait() { return device_.Wait(device_.Record(), absl::Minutes(5)); }
-
 Results MatMulCase::Run(Device& device, const std::vector<float>& x,
                         const std::vector<int>& batches) const {
   DeviceArrays arrays(device);
   const int tokens = static_cast<int>(x.size()) / heads / (skipped + cols);
   const int all_rows = static_cast<int>(types.size()) * rows;
   const View input =
-      View::Dense(arrays.Send(x).data, tokens, heads, skipped + cols).Cols(skipped, cols);
-  const DeviceSpan<float> out = arrays.Send(std::vector(tokens * heads * all_rows, kNan));
+      View::Dense(arrays.Put(x).data, tokens, heads, skipped + cols).Cols(skipped, cols);
+  const DeviceSpan<float> out = arrays.Put(std::vector(tokens * heads * all_rows, kNan));
   std::vector<Product> whole;
   for (const DType type : types) {
     const size_t bytes = PackedMatrixBytes(type, rows, cols);
@@ -59,7 +42,7 @@ Results MatMulCase::Run(Device& device, const std::vector<float>& x,
     }
     const int index = static_cast<int>(whole.size());
     whole.push_back({{type, rows, cols, data, heads},
-                     arrays.Send(RandomFloats(has_bias ? heads * rows : 0, index)),
+                     arrays.Put(RandomFloats(has_bias ? heads * rows : 0, index)),
                      View::Dense(out.data, tokens, heads, all_rows).Cols(index * rows, rows)});
   }
   for (int first = 0, i = 0; first < tokens; ++i) {
@@ -70,7 +53,7 @@ Results MatMulCase::Run(Device& device, const std::vector<float>& x,
                   arrays.Take(MatMulWorkspaceBytes(count, heads, cols, 1)));
     first += count;
   }
-  return arrays.Fetch(out);
+  return arrays.GetOrError(out);
 }
 
 Results RunEmbed(Device& device, DType type, int cols) {
@@ -78,20 +61,20 @@ Results RunEmbed(Device& device, DType type, int cols) {
   DeviceArrays arrays(device);
   const Matrix table = {type, kRows, cols, arrays.Take(PackedMatrixBytes(type, kRows, cols)).data};
   LoadInPieces(device, table, RandomRows(type, kRows, cols, 1));
-  const DeviceSpan<int32_t> tokens = arrays.Send(std::vector<int32_t>{34, 0, 29, 29});
-  const DeviceSpan<float> out = arrays.Send(std::vector<float>(4 * (cols + 1)));
+  const DeviceSpan<int32_t> tokens = arrays.Put(std::vector<int32_t>{34, 0, 29, 29});
+  const DeviceSpan<float> out = arrays.Put(std::vector<float>(4 * (cols + 1)));
   device.Embed(table, tokens, 0.7F, View::Dense(out.data, 4, 1, cols + 1).Cols(1, cols));
-  return arrays.Fetch(out);
+  return arrays.GetOrError(out);
 }
 
 Results RunFfn(Device& device, const FfnShape& shape, const std::vector<float>& x, int expert) {
   DeviceArrays arrays(device);
   const int rows = static_cast<int>(x.size()) / shape.width;
-  const DeviceSpan<float> values = arrays.Send(x);
+  const DeviceSpan<float> values = arrays.Put(x);
   const View view = View::Dense(values.data, rows, 1, shape.width);
   device.Ffn(view, shape, LoadExpert(device, arrays, shape, expert), view,
              arrays.Take(FfnWorkspaceBytes(shape, rows, 1, 1, 1)));
-  return arrays.Fetch(values);
+  return arrays.GetOrError(values);
 }
 
 std::vector<int32_t> ExpertsCase::Routes(int rows) const {
@@ -110,14 +93,14 @@ Results ExpertsCase::Run(Device& device, const std::vector<float>& x) const {
   const DeviceBytes input =
       arrays.Take(rows * ActivationRowBytes(shape.input_format(), shape.width));
   const DeviceSpan<uint16_t> out =
-      arrays.Send(std::vector(rows * kTopK * shape.width, FloatToBf16(kUntouched)));
-  const ExpertBatch batch = {shape, arrays.Send(slots),        rows, kTopK,
-                             input, arrays.Send(Routes(rows)), out};
+      arrays.Put(std::vector(rows * kTopK * shape.width, FloatToBf16(kUntouched)));
+  const ExpertBatch batch = {shape, arrays.Put(slots),        rows, kTopK,
+                             input, arrays.Put(Routes(rows)), out};
   const DeviceBytes workspace = arrays.Take(FfnWorkspaceBytes(shape, rows, experts, kTopK, 1));
-  device.Quantize(View::Dense(arrays.Send(x).data, rows, 1, shape.width), shape.input_format(),
+  device.Quantize(View::Dense(arrays.Put(x).data, rows, 1, shape.width), shape.input_format(),
                   input);
   device.Experts(batch, workspace);
-  SHOAL_ASSIGN_OR_RETURN(const std::vector<uint16_t> bits, arrays.Fetch(out));
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<uint16_t> bits, arrays.GetOrError(out));
   std::vector<float> values(bits.size());
   std::transform(bits.begin(), bits.end(), values.begin(), Bf16ToFloat);
   return values;

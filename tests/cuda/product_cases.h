@@ -3,8 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,39 +13,6 @@
 namespace shoal {
 
 using Results = absl::StatusOr<std::vector<float>>;
-
-std::unique_ptr<Device> OpenCard();
-
-// Memory that is freed together.
-class DeviceArrays {
- public:
-  explicit DeviceArrays(Device& device) : device_(device) {}
-  ~DeviceArrays();
-
-  DeviceBytes Take(size_t bytes);
-
-  template <typename T>
-  DeviceSpan<T> Send(const std::vector<T>& values) {
-    return SendBytes(std::as_bytes(std::span(values))).template as<T>();
-  }
-
-  template <typename T>
-  absl::StatusOr<std::vector<T>> Fetch(DeviceSpan<T> from) {
-    std::vector<T> values(from.size);
-    device_.Download(from.template as<const std::byte>(),
-                     reinterpret_cast<std::byte*>(values.data()));
-    if (absl::Status status = Wait(); !status.ok()) return status;
-    return values;
-  }
-
- private:
-  DeviceBytes SendBytes(std::span<const std::byte> bytes);
-  absl::Status Wait();
-
-  Device& device_;
-  std::vector<Allocation> allocations_;
-  std::vector<std::vector<std::byte>> sent_;
-};
 
 // A matrix of each type times one input. A result's row is [head][type][rows].
 struct MatMulCase {

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <random>
 #include <utility>
 #include <vector>
 
 #include "kernels/arithmetic.h"
-#include "kernels/open_device.h"
+#include "tests/cuda/device_arrays.h"
 #include "tests/cuda/product_cases.h"
 #include "tests/kernels/harness.h"
 
@@ -42,7 +41,7 @@ class CudaProductsTest : public testing::Test {
   }
 
   std::unique_ptr<Device> card_ = OpenCard();
-  std::unique_ptr<Device> reference_ = OpenDevice({.kernels = "reference"}).value();
+  std::unique_ptr<Device> reference_ = OpenReference();
 };
 
 // 75 tokens take tiles. Of the smaller batches, the first few are quantized inside the product.
@@ -106,28 +105,23 @@ TEST_F(CudaProductsTest, HalfWeightsKeepTheInputsPrecisionAndRange) {
   }
 }
 
-// Each row repeats one byte, so every type meets its extreme codes and scales, against +-127.
+// The inputs quantize to +-127.
 TEST_F(CudaProductsTest, ExtremeCodesDoNotOverflow) {
-  constexpr int kSize = 256;
-  std::vector<float> x(33 * kSize, 1);
-  std::fill_n(x.begin(), kSize, -1);
+  std::vector<float> x(33 * kExtremeSize, 1);
+  std::fill_n(x.begin(), kExtremeSize, -1);
   for (const DTypeInfo& info : kDTypes) {
     if (!IsQuantized(info.type)) continue;
-    const size_t row_bytes = FileRowBytes(info.type, kSize);
-    std::vector<std::byte> weights(kSize * row_bytes);
-    for (size_t at = 0; at < weights.size(); at += info.block_bytes) {
-      std::memset(&weights[at], static_cast<int>(at / row_bytes), info.block_bytes);
-      SetBlockScale(info.type, 1, &weights[at]);
-    }
+    const std::vector<std::byte> weights = ExtremeRows(info.type);
     const auto run = [&](Device& device, int tokens) {
       DeviceArrays arrays(device);
-      const Matrix matrix = {info.type, kSize, kSize, arrays.Take(weights.size()).data};
+      const Matrix matrix = {info.type, kExtremeSize, kExtremeSize,
+                             arrays.Take(weights.size()).data};
       LoadInPieces(device, matrix, weights);
-      const auto out = arrays.Take(tokens * kSize * sizeof(float)).as<float>();
-      const Product product = {matrix, {}, View::Dense(out.data, tokens, 1, kSize)};
-      device.MatMul(View::Dense(arrays.Send(x).data, tokens, 1, kSize), {&product, 1},
-                    arrays.Take(MatMulWorkspaceBytes(tokens, 1, kSize, 1)));
-      return Ok(arrays.Fetch(out.first(2 * kSize)));
+      const auto out = arrays.Take(tokens * kExtremeSize * sizeof(float)).as<float>();
+      const Product product = {matrix, {}, View::Dense(out.data, tokens, 1, kExtremeSize)};
+      device.MatMul(View::Dense(arrays.Put(x).data, tokens, 1, kExtremeSize), {&product, 1},
+                    arrays.Take(MatMulWorkspaceBytes(tokens, 1, kExtremeSize, 1)));
+      return Ok(arrays.GetOrError(out.first(2 * kExtremeSize)));
     };
     const std::vector<float> expected = run(*reference_, 2);
     for (int tokens : {2, 33}) EXPECT_TRUE(SameBits(run(*card_, tokens), expected)) << info.name;
@@ -191,8 +185,8 @@ TEST_F(CudaProductsTest, QuantizedRowsAreTheReferencesBytes) {
     const auto run = [&](Device& device, ActivationFormat to, int count) {
       DeviceArrays arrays(device);
       const DeviceBytes out = arrays.Take(7 * 3 * ActivationRowBytes(to, count));
-      device.Quantize(View::Dense(arrays.Send(x).data, 7, 3, 513).Cols(0, count), to, out);
-      return arrays.Fetch(out).value();
+      device.Quantize(View::Dense(arrays.Put(x).data, 7, 3, 513).Cols(0, count), to, out);
+      return arrays.GetOrError(out).value();
     };
     EXPECT_TRUE(run(*card_, format, cols) == run(*reference_, format, cols)) << cols;
   }
@@ -209,9 +203,9 @@ TEST_F(CudaProductsTest, LoadedRowsHaveTheChecksumThatLoadingGave) {
     const uint64_t expected =
         card_->LoadRows(matrix, 16, std::span(rows).subspan(16 * row_bytes)).value() +
         card_->LoadRows(matrix, 0, std::span(rows).first(16 * row_bytes)).value();
-    const DeviceSpan<uint64_t> sum = arrays.Send(std::vector<uint64_t>{0});
+    const DeviceSpan<uint64_t> sum = arrays.Put(std::vector<uint64_t>{0});
     card_->Checksum(memory.first(48 * row_bytes), 0, sum.data);
-    EXPECT_EQ(arrays.Fetch(sum).value()[0], expected) << info.name;
+    EXPECT_EQ(arrays.GetOrError(sum).value()[0], expected) << info.name;
   }
 }
 

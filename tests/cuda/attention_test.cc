@@ -7,9 +7,10 @@
 #include "common/rounding.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cuda/attention_splits.h"
+#include "kernels/open_device.h"
 #include "kernels/random_rows.h"
 #include "kernels/shapes.h"
-#include "tests/cuda/rows/checks.h"
+#include "tests/cuda/row_checks.h"
 
 namespace shoal {
 namespace {

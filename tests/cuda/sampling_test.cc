@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/random_rows.h"
-#include "tests/cuda/rows/checks.h"
+#include "tests/cuda/row_checks.h"
 
 namespace shoal {
 namespace {

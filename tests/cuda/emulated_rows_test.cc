@@ -1,7 +1,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/cuda/rows/checks.h"
+#include "tests/cuda/row_checks.h"
 #include "tests/emulator/emulator.h"
 
 namespace shoal {

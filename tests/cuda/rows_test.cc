@@ -4,7 +4,7 @@
 
 #include "kernels/arithmetic.h"
 #include "kernels/random_rows.h"
-#include "tests/cuda/rows/checks.h"
+#include "tests/cuda/row_checks.h"
 
 namespace shoal {
 namespace {
