@@ -67,11 +67,10 @@ void ExpectOnlyTheRightModelAgrees(const std::string& name, const ModelSpec& spe
 }
 
 absl::StatusOr<ModelSpec> WriteAndOpen(const absl::StatusOr<GgufContents>& contents,
-                                       const std::string& path, int parts = 1,
-                                       const SpecOptions& options = {}) {
+                                       const std::string& path, int parts = 1) {
   SHOAL_RETURN_IF_ERROR(contents.status());
   SHOAL_RETURN_IF_ERROR(WriteGguf(*contents, path, parts));
-  return OpenSpec(GgufPartPath(path, parts - 1, parts), options);
+  return OpenSpec(GgufPartPath(path, parts - 1, parts));
 }
 
 std::vector<int32_t> SomeTokens() {
