@@ -1,14 +1,9 @@
-#include <grpcpp/channel.h>
-#include <grpcpp/client_context.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
-#include <grpcpp/support/sync_stream.h>
-
 #include <cmath>
 #include <filesystem>
 #include <future>
 
-#include "proto/transport.h"
 #include "tests/cluster/harness.h"
+#include "tests/cluster/raw_call.h"
 
 namespace shoal {
 namespace {
@@ -19,21 +14,6 @@ using testing::Not;
 
 class Api : public testing::Test {
  protected:
-  // One call to a service whose generated code is not installed.
-  std::string RawCall(const char* method, const std::string& request) {
-    const auto channel = ConnectTo(cluster_.address());
-    grpc::ClientContext context;
-    const std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream(
-        grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, grpc::ByteBuffer>::Create(
-            channel.get(), {method, grpc::internal::RpcMethod::BIDI_STREAMING}, &context));
-    grpc::Slice slice(request);
-    grpc::ByteBuffer response;
-    stream->WriteLast(grpc::ByteBuffer(&slice, 1), {});
-    EXPECT_TRUE(stream->Read(&response) && response.DumpToSingleSlice(&slice).ok());
-    EXPECT_OK(FromGrpc(stream->Finish()));
-    return {slice.begin(), slice.end()};
-  }
-
   // Makes the model say these tokens in turn: each is penalized out of the way once it has come.
   static v1::GenerateRequest Forcing(const std::vector<int32_t>& tokens) {
     v1::GenerateRequest request;
@@ -75,11 +55,11 @@ TEST_F(Api, DescribesTheModelAndTheCluster) {
   }
   EXPECT_LT(loaded, std::filesystem::file_size(model_.path())) << "each reads only its slice";
 
-  EXPECT_EQ(RawCall("/grpc.health.v1.Health/Check", ""), "\x08\x01");
+  EXPECT_EQ(RawCall(cluster_.address(), "/grpc.health.v1.Health/Check", "").value(), "\x08\x01");
+  const char* reflection = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
   const std::string list_services("\x3a\x00", 2);
-  EXPECT_THAT(
-      RawCall("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", list_services),
-      HasSubstr("shoal.v1.Inference"));
+  EXPECT_THAT(RawCall(cluster_.address(), reflection, list_services).value(),
+              HasSubstr("shoal.v1.Inference"));
   EXPECT_EQ(cluster_.HttpGet("/livez"), "200 ok\n");
   EXPECT_EQ(cluster_.HttpGet("/readyz"), "200 ok\n");
   EXPECT_THAT(cluster_.HttpGet("/other"), testing::StartsWith("404 "));
@@ -170,8 +150,7 @@ TEST_F(Api, CancelledRequestsLeaveNoKvAndDisturbNobody) {
   for (int i = 1; i <= 12; ++i) {
     cancelled.push_back(std::async(std::launch::async, [this, i] {
       v1::GenerateRequest request = RandomRequest(i, 100 * i, 800);
-      // A scored prompt has its first response at once, so this cancels in the queue or the
-      // prefill.
+      // A scored prompt has its first response at once, so this cancels it queued or in prefill.
       request.mutable_options()->set_prompt_logprobs(i % 2 == 0);
       return client_.Generate(request, [](const auto&) { return false; }).status();
     }));

@@ -102,6 +102,12 @@ std::string Program::AwaitLog(const std::string& pattern) {
   return group.value_or("");
 }
 
+std::string OutcomeOf(const Words& command) {
+  Program program(command);
+  const int code = program.ExitCode();
+  return absl::StrCat(code, " ", program.log());
+}
+
 TestCluster::TestCluster(const Words& command_and_flags, const ClientOptions& options)
     : Program(OnFreePorts(command_and_flags)),
       address_(AwaitLog("gRPC on ([^ ]+) ")),
@@ -155,13 +161,16 @@ std::string BitsOf(const absl::StatusOr<v1::GenerateResponse>& reply) {
   return bits.SerializeAsString();
 }
 
+Client::OnResponse AtFirstResponse(std::function<void()> action) {
+  return [action = std::move(action), first = true](const v1::GenerateResponse&) mutable {
+    if (std::exchange(first, false)) action();
+    return true;
+  };
+}
+
 std::string BitsDespite(const TestCluster& cluster, const std::function<void()>& meddle) {
   const uint64_t epoch = cluster.status().epoch();
-  bool first = true;
-  std::string bits = BitsOf(cluster.client().Generate(LongRequest(), [&](const auto&) {
-    if (std::exchange(first, false)) meddle();
-    return true;
-  }));
+  std::string bits = BitsOf(cluster.client().Generate(LongRequest(), AtFirstResponse(meddle)));
   const std::string log = cluster.log();
   EXPECT_LT(log.find(absl::StrCat("[coordinator] plan ", epoch + 1, ":")),
             log.rfind(" ended after "))

@@ -51,6 +51,12 @@ class Program {
   std::optional<ChildProcess> process_;
 };
 
+// Runs it to its end, and gives the exit code, a space, and the log.
+std::string OutcomeOf(const Words& command);
+
+// How a script that sources tests/support/hosts.sh exits if it may not make namespaces.
+inline constexpr int kExitSkipped = 77;
+
 // `shoal serve` or `shoal coordinator`, on free ports.
 class TestCluster : public Program {
  public:
@@ -88,6 +94,9 @@ v1::GenerateRequest RandomRequest(uint64_t seed, int prompt_tokens, int max_toke
 
 // Every token, logprob and logit of a reply, byte for byte.
 std::string BitsOf(const absl::StatusOr<v1::GenerateResponse>& reply);
+
+// A stream's callback, which calls `action` once and never cancels.
+Client::OnResponse AtFirstResponse(std::function<void()> action);
 
 // Takes about a second on a TestModel.
 inline v1::GenerateRequest LongRequest() { return RandomRequest(1, 50, 2500); }

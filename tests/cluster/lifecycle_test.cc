@@ -37,11 +37,8 @@ TEST(Lifecycle, StoppingServeLeavesNoOrphan) {
     cluster.AwaitLog("Ready");
     const v1::ClusterStatus status = cluster.status();
     ASSERT_EQ(status.workers_size(), 3);
-    bool first = true;
-    const auto reply = cluster.client().Generate(RandomRequest(1, 5, 4000), [&](const auto&) {
-      if (std::exchange(first, false)) cluster.process().Signal(signal);
-      return true;
-    });
+    const auto reply = cluster.client().Generate(
+        RandomRequest(1, 5, 4000), AtFirstResponse([&] { cluster.process().Signal(signal); }));
     EXPECT_EQ(reply.status().code(), absl::StatusCode::kUnavailable) << reply.status();
     EXPECT_EQ(cluster.ExitCode(), signal == SIGKILL ? 128 + SIGKILL : 0) << cluster.log();
     for (const v1::WorkerStatus& worker : status.workers()) {
@@ -125,7 +122,7 @@ TEST(Lifecycle, AStreamOutlivesDeadAndFrozenWorkers) {
 TEST(Lifecycle, ThreeWorkersInSeparateNetworkNamespacesServeAMixtureOfExperts) {
   const TestModel model;
   Program script({"tests/cluster/namespaces_test.sh", Shoal({})[0], model.path()});
-  if (script.ExitCode() == 77) GTEST_SKIP() << script.log();
+  if (script.ExitCode() == kExitSkipped) GTEST_SKIP() << script.log();
   EXPECT_EQ(script.ExitCode(), 0) << script.log();
 }
 

@@ -70,8 +70,8 @@ TEST(Memory, ThreeWorkersServeWhatNoneHasRoomForAndEachPeaksAtItsPlan) {
                         flags);
     std::deque<Program> workers;
     for (const char* name : {"a", "b", "c"}) {
-      workers.emplace_back(Shoal({"worker", "--join", cluster.address(), "--name", name,
-                                  "--threads", "1", "--memory", absl::StrCat(kWorkerMemory)}));
+      workers.emplace_back(
+          WorkerCommand(cluster.address(), name, {"--memory", absl::StrCat(kWorkerMemory)}));
     }
     ASSERT_TRUE(cluster.AwaitReady());
 

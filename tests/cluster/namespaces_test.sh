@@ -13,15 +13,14 @@ request=(--raw --prompt "across three hosts" --seed 1 --max-tokens 24 --ignore-e
 bits() { python3 -c 'import json, sys; t = json.load(sys.stdin)["tokens"]; assert len(t) == 24; print(t)'; }
 expected=$("$shoal" run "$model" "${request[@]}" | bits)
 
-# Starts a worker on each of the hosts, then `shoal` with the other arguments.
+# Starts a worker on each host, then a coordinator with these flags.
 check() {
-  local hosts=$1 pids=()
-  shift
-  for host in $hosts; do
+  local pids=()
+  for host in 2 3 4; do
     ip netns exec "host$host" "$shoal" worker --join 10.77.0.1:7400 --threads 1 &
     pids+=($!)
   done
-  "$shoal" "$@" "$model" --grpc 0.0.0.0:7400 &
+  "$shoal" coordinator "$model" "$@" --grpc 0.0.0.0:7400 &
   pids+=($!)
   for _ in {1..600}; do
     "$shoal" status >/dev/null 2>&1 && break
@@ -39,5 +38,5 @@ assert [link["kind"] for w in workers for link in w["links"]] == ["grpc"] * 2, w
   wait "${pids[@]}"
 }
 
-check "2 3 4" coordinator --expert-shards 3
-check "2 3 4" coordinator --stages 3
+check --expert-shards 3
+check --stages 3

@@ -1,7 +1,3 @@
-#include <grpcpp/channel.h>
-#include <grpcpp/client_context.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
-#include <grpcpp/support/sync_stream.h>
 #include <sched.h>
 
 #include <csignal>
@@ -10,9 +6,9 @@
 #include "absl/strings/str_replace.h"
 #include "common/address.h"
 #include "common/file.h"
-#include "common/status_macros.h"
 #include "proto/transport.h"
 #include "tests/cluster/certificates.h"
+#include "tests/cluster/raw_call.h"
 
 namespace shoal {
 namespace {
@@ -29,13 +25,6 @@ constexpr char kToken[] = "secret-cluster-token";
 constexpr char kHealth[] = "/grpc.health.v1.Health/Check";
 constexpr char kReflection[] = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
 
-// The exit code, a space, and the log.
-std::string Outcome(const Words& command) {
-  Program program(command);
-  const int code = program.ExitCode();
-  return absl::StrCat(code, " ", program.log());
-}
-
 auto Refused(const std::string& why) { return AllOf(StartsWith("1 "), HasSubstr(why)); }
 
 // The head and the body of the response, or curl's error.
@@ -50,20 +39,7 @@ Words Bearer(const std::string& secret) { return {"-H", "Authorization: Bearer "
 // A call that sends no message, so any answer shows that the server did not wait to read one.
 absl::StatusOr<std::string> Knock(const std::string& address, const char* method,
                                   const Credentials& credentials) {
-  using Bytes = grpc::ByteBuffer;
-  const auto channel = ConnectTo(address, credentials);
-  grpc::ClientContext context;
-  Authorize(context, credentials);
-  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(60));
-  const std::unique_ptr<grpc::ClientReaderWriter<Bytes, Bytes>> stream(
-      grpc::internal::ClientReaderWriterFactory<Bytes, Bytes>::Create(
-          channel.get(), {method, grpc::internal::RpcMethod::BIDI_STREAMING}, &context));
-  grpc::Slice answer;
-  if (Bytes bytes; stream->Read(&bytes)) {
-    EXPECT_TRUE(bytes.DumpToSingleSlice(&answer).ok());
-  }
-  SHOAL_RETURN_IF_ERROR(FromGrpc(stream->Finish()));
-  return std::string(answer.begin(), answer.end());
+  return RawCall(address, method, std::nullopt, credentials);
 }
 
 // A bare system may have no /etc/hosts.
@@ -113,12 +89,12 @@ TEST_F(Security, WrongSettingsAreRefusedAtTheStart) {
       {worker + tls, "also needs --cluster-ca"},
       {{"status", "--server", FreeAddress(), "--tls-ca", text}, "PEM certificates"}};
   for (const auto& [arguments, why] : cases) {
-    EXPECT_THAT(Outcome(Shoal(arguments)), AllOf(Refused(why), Not(HasSubstr("secret"))));
+    EXPECT_THAT(OutcomeOf(Shoal(arguments)), AllOf(Refused(why), Not(HasSubstr("secret"))));
   }
-  EXPECT_THAT(Outcome(Shoal(serve + Words{"--api-key-file", ""})), HasSubstr("name is empty"));
+  EXPECT_THAT(OutcomeOf(Shoal(serve + Words{"--api-key-file", ""})), HasSubstr("name is empty"));
   for (const Words& flag :
        {Words{"--api-key", kKey}, Words{std::string("--cluster-token=") + kToken}}) {
-    EXPECT_THAT(Outcome(Shoal(serve + flag)),
+    EXPECT_THAT(OutcomeOf(Shoal(serve + flag)),
                 AllOf(StartsWith("2 "), HasSubstr("-file FILE, or set"), Not(HasSubstr("secret"))));
   }
 }
@@ -150,17 +126,17 @@ TEST_F(Security, ClientsNeedAKeyAndMembersTheToken) {
 
   const Words server = {"--server", address};
   for (const Words& command : {Words{"status"}, {"batch", "list"}, {"generate", "hi"}, {"bench"}}) {
-    EXPECT_THAT(Outcome(Shoal(command + server)), Refused("an API key is needed"));
+    EXPECT_THAT(OutcomeOf(Shoal(command + server)), Refused("an API key is needed"));
   }
-  EXPECT_EQ(Outcome(Shoal(Words{"batch", "list"} + server + keys_)), "0 ");
-  EXPECT_EQ(Outcome(Words{absl::StrCat("SHOAL_API_KEY=", kKey)} + Shoal({"status"}) + server),
+  EXPECT_EQ(OutcomeOf(Shoal(Words{"batch", "list"} + server + keys_)), "0 ");
+  EXPECT_EQ(OutcomeOf(Words{absl::StrCat("SHOAL_API_KEY=", kKey)} + Shoal({"status"}) + server),
             "0 ");
   for (const Words& command : {Words{"rebalance"}, {"drain", "a"}, {"unquarantine", "a"}}) {
-    EXPECT_THAT(Outcome(Shoal(command + server + keys_)), Refused("an API key is not enough"));
+    EXPECT_THAT(OutcomeOf(Shoal(command + server + keys_)), Refused("an API key is not enough"));
   }
-  EXPECT_EQ(Outcome(Shoal(Words{"rebalance"} + server + keys_ + token_)), "0 ");
-  EXPECT_THAT(Outcome(WorkerCommand(address, "a")), Refused("the cluster token is needed"));
-  EXPECT_THAT(Outcome(Words{"SHOAL_CLUSTER_TOKEN=old"} + WorkerCommand(address, "a")),
+  EXPECT_EQ(OutcomeOf(Shoal(Words{"rebalance"} + server + keys_ + token_)), "0 ");
+  EXPECT_THAT(OutcomeOf(WorkerCommand(address, "a")), Refused("the cluster token is needed"));
+  EXPECT_THAT(OutcomeOf(Words{"SHOAL_CLUSTER_TOKEN=old"} + WorkerCommand(address, "a")),
               Refused("the cluster token is wrong"));
 
   const std::string http = "http://" + cluster.http_address();
@@ -193,9 +169,9 @@ TEST_F(Security, WithKeysAndNoTokenOnlyItsOwnWorkersJoinAndNobodyDrains) {
     }
     EXPECT_THAT(Knock(worker.address(), "/shoal.cluster.Peer/Link", {secret}), explained);
   }
-  EXPECT_THAT(Outcome(Shoal({"drain", worker.name(), "--server", address}) + keys_),
+  EXPECT_THAT(OutcomeOf(Shoal({"drain", worker.name(), "--server", address}) + keys_),
               Refused("an API key is not enough"));
-  EXPECT_THAT(Outcome(WorkerCommand(address, "a")), Refused("API keys and no token"));
+  EXPECT_THAT(OutcomeOf(WorkerCommand(address, "a")), Refused("API keys and no token"));
   EXPECT_THAT(Access{.api_keys = {kKey}}.Admit(Audience::kOperators, {}), explained);
 }
 
@@ -216,7 +192,7 @@ TEST_F(Security, AWebPageCannotUseAServerThatHasNoKey) {
                 StartsWith(absl::StrCat("HTTP/1.1 ", code)))
         << header;
   }
-  EXPECT_THAT(Outcome(Shoal({"status", "--server", cluster.address(), "--tls"})),
+  EXPECT_THAT(OutcomeOf(Shoal({"status", "--server", cluster.address(), "--tls"})),
               Refused("it does not use TLS"));
 }
 
@@ -242,8 +218,8 @@ TEST_F(Security, TlsCoversBothPortsAndSaysWhatIsWrong) {
       {{"--tls-ca", ca}, "its certificate is for DNS:localhost, not for 127.0.0.1"},
       {{"--tls-pin", ca}, "not the pinned one"}};
   for (const auto& [flags, why] : cases) {
-    EXPECT_THAT(Outcome(Shoal({"status", "--server", cluster.address()}) + flags), Refused(why));
-    EXPECT_THAT(Outcome(WorkerCommand(cluster.address(), "a", flags)), Refused(why));
+    EXPECT_THAT(OutcomeOf(Shoal({"status", "--server", cluster.address()}) + flags), Refused(why));
+    EXPECT_THAT(OutcomeOf(WorkerCommand(cluster.address(), "a", flags)), Refused(why));
   }
 
   const std::string http = named(cluster.http_address());
@@ -266,9 +242,9 @@ TEST_F(Security, MutualTlsAdmitsOnlyCertifiedWorkersAndAnyClient) {
       {.api_key = kKey, .tls_ca_file = authority.ca()});
   const std::string& address = cluster.address();
   const Words trusting = token_ + Words{"--tls-ca", authority.ca()};
-  EXPECT_THAT(Outcome(WorkerCommand(address, "x", trusting)), Refused("needs a certificate"));
+  EXPECT_THAT(OutcomeOf(WorkerCommand(address, "x", trusting)), Refused("needs a certificate"));
   const Words foreign = stranger.Issue("x", "DNS:x") + Words{"--cluster-ca", stranger.ca()};
-  EXPECT_THAT(Outcome(WorkerCommand(address, "x", trusting + foreign)),
+  EXPECT_THAT(OutcomeOf(WorkerCommand(address, "x", trusting + foreign)),
               Refused("turned this side's certificate down"));
 
   const Words member = authority.Issue("worker", "DNS:worker") + mutual +

@@ -1,10 +1,8 @@
-#include <atomic>
 #include <csignal>
 #include <deque>
 #include <random>
 #include <thread>
 
-#include "absl/strings/match.h"
 #include "tests/cluster/harness.h"
 
 namespace shoal {
@@ -21,18 +19,11 @@ TEST(Failover, DrainAndSigtermHandWorkOverFirst) {
   const Program spare(WorkerCommand(cluster.address(), "spare"));
   ASSERT_TRUE(Eventually([&] { return Named(cluster.status(), "spare").bytes_per_second() > 0; }));
   const auto drain = [&](const Words& words) {
-    Program command(Shoal({"drain", "--server", cluster.address()}) + words);
-    const int code = command.ExitCode();
-    return absl::StrCat(code, " ", command.log());
+    return OutcomeOf(Shoal({"drain", "--server", cluster.address()}) + words);
   };
 
-  bool first = true;
-  EXPECT_TRUE(expected == BitsOf(cluster.client().Generate(LongRequest(), [&](const auto&) {
-                if (std::exchange(first, false)) {
-                  EXPECT_EQ(drain({"a"}), "0 ");
-                }
-                return true;
-              })));
+  const auto drain_a = AtFirstResponse([&] { EXPECT_EQ(drain({"a"}), "0 "); });
+  EXPECT_TRUE(expected == BitsOf(cluster.client().Generate(LongRequest(), drain_a)));
   EXPECT_EQ(Named(cluster.status(), "a").state(), "spare");
   EXPECT_TRUE(Named(cluster.status(), "a").drained());
   EXPECT_EQ(Named(cluster.status(), "spare").layers(), 2);
@@ -72,7 +63,7 @@ TEST(Failover, LosingOnlyAShardMovesOnlyItsExperts) {
 TEST(Failover, AWorkerThatItsPeersCannotReachIsRefusedWithBothAddresses) {
   const TestModel model;
   Program script({"tests/reliability/unreachable_test.sh", Shoal({})[0], model.path()});
-  if (script.ExitCode() == 77) GTEST_SKIP() << script.log();
+  if (script.ExitCode() == kExitSkipped) GTEST_SKIP() << script.log();
   EXPECT_EQ(script.ExitCode(), 0) << script.log();
 }
 
@@ -80,7 +71,7 @@ TEST(Failover, ARoundOfEachFaultUnderSixteenStreamsChangesNoToken) {
   const TestModel model;
   Program script({"tests/reliability/chaos.sh", Shoal({})[0], model.path()});
   const std::optional<int> code = script.process().Wait(absl::Minutes(12));
-  if (code == 77) GTEST_SKIP() << script.log();
+  if (code == kExitSkipped) GTEST_SKIP() << script.log();
   EXPECT_EQ(code, 0) << script.out() << script.log();
 }
 

@@ -1,8 +1,6 @@
 #include <csignal>
-#include <deque>
 #include <filesystem>
 
-#include "absl/strings/match.h"
 #include "tests/cluster/harness.h"
 
 namespace shoal {
@@ -36,11 +34,7 @@ class FaultyCluster : public TestCluster {
   void Mend() { faulty_.process().Signal(SIGUSR2); }
 
   absl::StatusOr<v1::GenerateResponse> GenerateAndArm(const v1::GenerateRequest& request) {
-    bool first = true;
-    return client().Generate(request, [&](const auto&) {
-      if (std::exchange(first, false)) Arm();
-      return true;
-    });
+    return client().Generate(request, AtFirstResponse([this] { Arm(); }));
   }
 
   // It must be the only one, and be named in the status, the log and the metrics.
@@ -184,14 +178,10 @@ TEST_F(Integrity, ARequestThatGivesNanOnSoundWorkersFailsAloneAndEvictsNobody) {
 
   v1::GenerateRequest bad = RandomRequest(3, 200, 5);
   bad.mutable_tokens()->set_ids(20, kPoisoned);
-  bool first = true;
-  EXPECT_TRUE(expected == BitsOf(cluster.client().Generate(good, [&](const auto&) {
-                if (std::exchange(first, false)) {
-                  EXPECT_THAT(cluster.client().Generate(bad),
-                              FailsWith("NaN or an infinity before layer 2"));
-                }
-                return true;
-              })));
+  const auto send_bad = AtFirstResponse([&] {
+    EXPECT_THAT(cluster.client().Generate(bad), FailsWith("NaN or an infinity before layer 2"));
+  });
+  EXPECT_TRUE(expected == BitsOf(cluster.client().Generate(good, send_bad)));
   EXPECT_EQ(cluster.status().quarantines(), 0);
   EXPECT_EQ(cluster.status().epoch(), 1);
 }
