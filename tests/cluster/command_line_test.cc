@@ -115,6 +115,37 @@ TEST(CommandLine, StatusBenchAndTokenizePrintJson) {
   EXPECT_EQ(JsonOf({"tokenize", model.path()}, "a w\n"), nlohmann::json({97, 259, 10}));
 }
 
+TEST(PlanCommand, PrintsAPlanOrARefusal) {
+  const TestModel model;
+  struct Case {
+    Words flags;
+    int exit_code;
+    Words expected;
+  };
+  for (const Case& test : std::vector<Case>{
+           {{},
+            0,
+            {"cpu0 [", "layers 0-3 and 64 experts", "Predicted, not measured", "Bottleneck"}},
+           {{"--stages=2", "--expert-shards=2", "--json"},
+            0,
+            {R"("fits":true)", R"("cpu2","device":"cpu)",
+             R"("first_layer":2,"layers":2,"experts":16,)"}},
+           {{"--gpu=24G@1000", "--cpu=1G", "--cpu=1G", "--network=1Gbit/s@1ms", "--json"},
+            0,
+            {R"("device":"cuda:0")", R"("name":"cpu1","device":"cpu","host":1)"}},
+           {{"--cpu=8MiB", "--json"},
+            1,
+            {R"("fits":false)", R"("total_bytes")", "shoal: the model does not fit"}},
+           {{"--cpu=8MiB"}, 1, {"too much"}},
+           {{"--gpu=24G@fast"}, 2, {"'fast' is not a bandwidth"}},
+           {{"--network=1G"}, 2, {"'1G' is not a network"}}}) {
+    Program plan(Shoal({"plan", model.path()}) + test.flags);
+    EXPECT_EQ(plan.ExitCode(), test.exit_code);
+    const std::string text = plan.out() + plan.log();
+    for (const std::string& expected : test.expected) EXPECT_THAT(text, HasSubstr(expected));
+  }
+}
+
 TEST(CommandLine, TheDefaultModelAnswersSensiblyAcrossFourWorkers) {
   const std::string model = "hf:ibm-granite/granite-3.1-1b-a400m-instruct";
   if (const absl::Status found = LocateModel(model, nullptr).status(); !found.ok()) {

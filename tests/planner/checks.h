@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <random>
 #include <set>
 #include <tuple>
 
@@ -54,22 +55,28 @@ inline std::string Describe(const Rig& rig, const std::vector<Slice>& slices) {
   return text;
 }
 
-// The experts that a device must load.
-inline int Moved(const std::vector<Slice>& before, const std::vector<Slice>& after) {
-  int moved = 0;
-  for (size_t i = 0; i < after.size(); ++i) {
-    for (const auto& [layer, experts] : after[i].experts) {
-      const auto held = before[i].experts.find(layer);
-      for (const int expert : experts) {
-        moved += held == before[i].experts.end() ||
-                 !std::binary_search(held->second.begin(), held->second.end(), expert);
-      }
+// Zipf's law, in a different order for each layer.
+inline ExpertCounts SkewedCounts(const ModelSpec& spec, std::mt19937& random) {
+  ExpertCounts counts;
+  for (int layer = 0; layer < spec.layers.size(); ++layer) {
+    const MoeSpec* moe = spec.layers[layer].moe();
+    for (int rank = 0; moe != nullptr && rank < moe->experts.size(); ++rank) {
+      counts[layer].push_back(100000 / (rank + 3));
+      std::swap(counts[layer].back(), counts[layer][random() % (rank + 1)]);
     }
   }
-  return moved;
+  return counts;
 }
 
-// `owners` is by layer.
+// What follows `words` in an error, up to the next comma.
+inline std::string After(const absl::Status& status, const std::string& words) {
+  const std::string message(status.message());
+  const size_t at = message.find(words);
+  if (at == std::string::npos) return "";
+  return message.substr(at + words.size(), message.find(',', at) - at - words.size());
+}
+
+// What a device must keep back for CUDA and NCCL. `owners` has each layer's stage.
 inline uint64_t DueReserve(const ModelSpec& spec, const Rig& rig, const Placement& plan,
                            const std::vector<int>& owners, int device) {
   if (!rig.devices[device].is_gpu()) return 0;
