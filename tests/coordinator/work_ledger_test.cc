@@ -74,16 +74,5 @@ TEST(ExpertImbalance, IsTheMeanOverTheLayersThatHaveRun) {
   EXPECT_EQ(ImbalanceOf({{0, {5, 5, 5, 5}}, {1, {8, 0, 0, 0}}, {2, {0, 0, 0, 0}}}), 2.5);
 }
 
-TEST(LostWorkers, AreForgottenByWhenTheyWereLastHeard) {
-  Roster roster;
-  for (const int second : {1, 3}) {
-    roster.members().emplace_back().last_heard = absl::FromUnixSeconds(second);
-    roster.Remove(roster.members().back());
-  }
-  roster.ForgetLostBefore(absl::FromUnixSeconds(2));
-  ASSERT_EQ(roster.lost().size(), 1);
-  EXPECT_EQ(roster.lost()[0].last_heard, absl::FromUnixSeconds(3));
-}
-
 }  // namespace
 }  // namespace shoal

@@ -28,13 +28,12 @@ absl::StatusOr<std::vector<float>> ComputeLogits(const ModelSpec& spec,
 
   std::vector<float> logits;
   for (int first = 0; first < length; first += chunk) {
-    // Only a sampled row returns its logits, so each token is a sequence of its own on shared
-    // pages.
+    // Only a sampled row returns its logits, so each token is its own sequence on shared pages.
     pass.step().Clear();
     for (int position = first; position < std::min(length, first + chunk); ++position) {
       AddChunk(pass.step(), tokens, position, position + 1).mutable_sampling()->set_logits(true);
     }
-    SHOAL_RETURN_IF_ERROR(pass.Begin({}, [](uint64_t) { return false; }));
+    SHOAL_RETURN_IF_ERROR(pass.Begin({}, NoneCancelled));
     while (!pass.finished()) SHOAL_RETURN_IF_ERROR(pass.Advance());
     SHOAL_RETURN_IF_ERROR(pass.Sample(sampler, result));
     for (const cluster::SequenceResult& sequence : result.sequences()) {

@@ -19,6 +19,8 @@ class NoShards final : public RemoteShards {
   }
 };
 
+inline bool NoneCancelled(uint64_t /*sequence*/) { return false; }
+
 // A stage with all of its experts.
 inline Slice WholeLayers(const ModelSpec& spec, int first, int end) {
   Slice slice{first, end};

@@ -1,5 +1,6 @@
 shoal_add_test(worker_test
-  SOURCES forward_pass_test.cc holdings_test.cc sampler_test.cc stage_test.cc
+  SOURCES chunk_cache_test.cc forward_pass_test.cc holdings_test.cc plan_view_test.cc
+          sampler_test.cc stage_test.cc
   LIBRARIES shoal_allocation_counter shoal_local_model shoal_worker shoal_synthetic_model)
 
 add_library(shoal_link_end STATIC link_end.cc)

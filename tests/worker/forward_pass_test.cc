@@ -14,8 +14,6 @@ namespace {
 
 constexpr RunShape kShape{64, 16, KvType::kF16, 64};
 
-bool NoneCancelled(uint64_t /*sequence*/) { return false; }
-
 struct Stage {
   Stage(const ModelSpec& spec, Device& device, const Slice& slice)
       : source(*OpenLocalWeights(spec)), holdings(spec, *source, device) {

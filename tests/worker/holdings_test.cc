@@ -11,7 +11,6 @@
 #include "tests/support/synthetic_spec.h"
 #include "tests/support/whole_model.h"
 #include "worker/forward_pass.h"
-#include "worker/plan_view.h"
 
 namespace shoal {
 namespace {
@@ -69,7 +68,7 @@ absl::StatusOr<std::string> RunStep(Holdings& holdings, int first, int end) {
   NoShards shards;
   ForwardPass pass(holdings, holdings.scratch().lanes[0], shards);
   AddChunk(pass.step(), tokens, first, end).mutable_sampling()->set_logits(true);
-  SHOAL_RETURN_IF_ERROR(pass.Begin({}, [](uint64_t) { return false; }));
+  SHOAL_RETURN_IF_ERROR(pass.Begin({}, NoneCancelled));
   while (!pass.finished()) SHOAL_RETURN_IF_ERROR(pass.Advance());
   Sampler sampler(holdings.spec().vocab);
   cluster::StepResult result;
@@ -84,7 +83,7 @@ void HoldAs(DType type, LayerSpec& layer) {
   }
 }
 
-uint64_t FileBytes(const FfnTensors& ffn) {
+uint64_t ExpertFileBytes(const FfnTensors& ffn) {
   return 3 * FileRowBytes(ffn.gate.file_type, ffn.gate.cols) * ffn.gate.rows;
 }
 
@@ -114,7 +113,7 @@ TEST(Holdings, AppliesAPlanAsADifference) {
   ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir, {}));
   ASSERT_OK_AND_ASSIGN(const auto source, OpenLocalWeights(spec));
   ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice({}));
-  const uint64_t expert_bytes = FileBytes(spec.first_moe()->experts[0]);
+  const uint64_t expert_bytes = ExpertFileBytes(spec.first_moe()->experts[0]);
   Holdings holdings(spec, *source, *device);
   EXPECT_EQ(Apply(holdings, {.experts = {{1, {0, 5}}, {2, {3}}}}), 3 * expert_bytes);
   const std::byte* kept = holdings.expert_slots(1).data[5];
@@ -292,29 +291,6 @@ TEST(ExpertCache, ReportsAFailedOrChangedReadAndKeepsNoneOfIt) {
   EXPECT_THAT(RunStep(holdings, 0, 30), FailsWith("changed since the model was loaded"));
   source.damages = false;
   EXPECT_TRUE(RunStep(holdings, 0, 30).value() == right);
-}
-
-TEST(ViewPlan, RefusesAPlanThatIsNotWhole) {
-  const TempDir dir;
-  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir, {.layers = 1}));
-  cluster::Plan plan;
-  plan.set_context(32);
-  plan.set_kv_pages(1);
-  plan.set_step_rows(8);
-  cluster::Assignment& stage = *plan.add_workers();
-  stage.set_incarnation(1);
-  stage.set_device_kind("cpu");
-  stage.set_end_layer(2);
-  EXPECT_THAT(ViewPlan(plan, spec, 1), FailsWith("outside the model"));
-  stage.set_end_layer(1);
-  EXPECT_THAT(ViewPlan(plan, spec, 1), FailsWith("no owner"));
-  cluster::LayerExperts& shard = *plan.add_workers()->add_experts();
-  for (int expert = 0; expert < 16; ++expert) shard.add_experts(expert);
-  EXPECT_EQ(ViewPlan(plan, spec, 1)->shards.size(), 1);
-  stage.add_experts()->add_experts(3);
-  EXPECT_THAT(ViewPlan(plan, spec, 1), FailsWith("two owners"));
-  shard.add_experts(16);
-  EXPECT_THAT(ViewPlan(plan, spec, 1), FailsWith("cannot hold"));
 }
 
 }  // namespace

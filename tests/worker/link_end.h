@@ -24,7 +24,6 @@ class LinkEnd {
   // `kind` is "grpc", "shm" or "nccl". Only the last opens the card.
   LinkEnd(std::string kind, int card);
 
-  const Doorbell& bell() const { return bell_; }
   Device& device() { return *device_; }
   void set_nccl_timeout(absl::Duration timeout) { nccl_timeout_ = timeout; }
 

@@ -17,8 +17,6 @@ namespace {
 
 constexpr RunShape kShape{128, 8, KvType::kF16, 64};
 
-bool NoneCancelled(uint64_t /*sequence*/) { return false; }
-
 // Frames wait in a queue until the test polls the other end.
 class QueueLink final : public Link {
  public:
@@ -144,8 +142,7 @@ TEST_F(StageTest, RunsASecondMicroBatchWhileTheFirstWaitsAndNeverOvertakesIt) {
     calls.push_back(queue);
   }
   StageRole stage(Hold(own), std::move(downstream), log_);
-  // Each chunk attends to the ones before it. The short ones often need no shard, and could race
-  // ahead.
+  // Each chunk attends to those before it. Short ones often need no shard, and could race ahead.
   const std::vector steps = {Chunk(1, 0, 40), Chunk(2, 40, 70), Chunk(3, 70, 71), Chunk(4, 71, 72)};
   for (const auto& step : steps) Post(stage, step);
 
