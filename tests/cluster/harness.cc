@@ -6,13 +6,13 @@
 #include <regex.h>
 #include <sys/socket.h>
 
-#include <filesystem>
 #include <random>
 #include <sstream>
 
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "common/file.h"
+#include "tests/support/built_files.h"
 
 namespace shoal {
 namespace {
@@ -42,9 +42,10 @@ Words operator+(Words first, const Words& second) {
   return first;
 }
 
-Words Shoal(const Words& arguments) {
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe");
-  return Words{self.parent_path() / "../../shoal"} + arguments;
+Words Shoal(const Words& arguments) { return Words{BuiltForTests("../shoal")} + arguments; }
+
+Words Split(const char* stages, const char* shards) {
+  return {"--stages", stages, "--expert-shards", shards};
 }
 
 Words WorkerCommand(const std::string& coordinator, const std::string& name, const Words& flags) {

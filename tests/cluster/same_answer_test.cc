@@ -77,10 +77,6 @@ class Baseline {
   std::vector<std::string> expected_;
 };
 
-Words Split(const char* stages, const char* shards) {
-  return {"--stages", stages, "--expert-shards", shards};
-}
-
 TEST(SameAnswer, OnEverySplitLinkAndThreadCount) {
   Baseline baseline({.architecture = "qwen3moe", .type = DType::kQ4_K}, {});
   for (const Words& split : {Split("1", "1"), Split("3", "1"), Split("1", "3"), Split("2", "2")}) {

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_join.h"
 #include "tests/cluster/harness.h"
-#include "tests/nccl/use_stand_in.h"
+#include "tests/support/built_files.h"
 
 namespace shoal {
 namespace {
@@ -76,10 +76,6 @@ class GpuCluster : public TestCluster {
 
   std::deque<Program> workers_;
 };
-
-Words Split(const char* stages, const char* shards) {
-  return {"--stages", stages, "--expert-shards", shards};
-}
 
 TestModel Tiny(const std::string& architecture) {
   return TestModel({.architecture = architecture, .type = DType::kQ4_K, .layers = 3});
@@ -184,11 +180,8 @@ TEST(GpuFailover, AKilledGpuChangesNoBit) {
   ASSERT_TRUE(cluster.AwaitReady()) << cluster.Logs();
   const v1::GenerateRequest request = RandomRequest(1, 3, RealBinary() ? 60 : 10);
   const std::string expected = BitsOf(cluster.client().Generate(request));
-  bool first = true;
-  const Reply reply = cluster.client().Generate(request, [&](const auto&) {
-    if (std::exchange(first, false)) victim.process().Signal(SIGKILL);
-    return true;
-  });
+  const Reply reply = cluster.client().Generate(
+      request, AtFirstResponse([&] { victim.process().Signal(SIGKILL); }));
   EXPECT_TRUE(BitsOf(reply) == expected);
   EXPECT_GT(cluster.status().epoch(), 1) << "the request ended before the kill";
   EXPECT_THAT(cluster.Logs(), testing::Not(HasSubstr("stand-in refuses")));

@@ -1,5 +1,5 @@
 #include "absl/time/clock.h"
-#include "tests/nccl/use_stand_in.h"
+#include "tests/support/built_files.h"
 #include "tests/support/temp_dir.h"
 #include "tests/worker/link_test.h"
 #include "worker/link/nccl/api.h"

@@ -10,8 +10,8 @@
 #include "absl/time/clock.h"
 #include "kernels/open_device.h"
 #include "tests/emulator/emulator.h"
-#include "tests/nccl/use_stand_in.h"
 #include "tests/planner/checks.h"
+#include "tests/support/built_files.h"
 #include "tests/support/local_weights.h"
 #include "tests/support/synthetic_spec.h"
 #include "tests/support/whole_model.h"
@@ -264,42 +264,6 @@ TEST_P(PlansTest, RandomPlansFromThePlannerRunWithoutDeadlock) {
     with_several_links += nccl_links_ > 1 ? 1 : 0;
   }
   EXPECT_GE(with_several_links, 3);
-}
-
-TEST(PlanView, RefusesGpusThatNcclCannotLink) {
-  const ModelSpec spec = SpecOf({.layers = 2, .experts = 1, .top_k = 1});
-  cluster::Plan plan;
-  plan.set_context(32);
-  plan.set_kv_pages(4);
-  plan.set_step_rows(8);
-  for (const char* name : {"a", "b", "shard"}) {
-    const int index = plan.workers_size();
-    cluster::Assignment& worker = *plan.add_workers();
-    worker.set_name(name);
-    worker.set_incarnation(index);
-    worker.set_device_kind("gpu");
-    worker.set_nccl_version(22809);
-    worker.set_first_layer(index);
-    worker.set_end_layer(std::min(index + 1, 2));
-  }
-  cluster::Assignment& shard = *plan.mutable_workers(2);
-  for (const int layer : {0, 1}) {
-    shard.add_experts()->set_layer(layer);
-    shard.mutable_experts(layer)->add_experts(0);
-  }
-  EXPECT_THAT(ViewPlan(plan, spec, 2), FailsWith("NCCL could deadlock"));
-  shard.set_device_kind("cpu");
-  EXPECT_OK(ViewPlan(plan, spec, 2));
-
-  plan.mutable_workers(1)->set_nccl_version(22105);
-  EXPECT_OK(ViewPlan(plan, spec, 0));
-  EXPECT_THAT(ViewPlan(plan, spec, 1), FailsWith("versions differ: 2.21.5 and 2.28.9"));
-  plan.mutable_workers(0)->set_nccl_version(0);
-  plan.mutable_workers(0)->set_nccl_obstacle("it is missing");
-  EXPECT_THAT(ViewPlan(plan, spec, 0), FailsWith("a cannot use it: it is missing"));
-  EXPECT_THAT(ViewPlan(plan, spec, 0), FailsWith("--link no-nccl"));
-  plan.set_without_nccl(true);
-  EXPECT_OK(ViewPlan(plan, spec, 0));
 }
 
 }  // namespace

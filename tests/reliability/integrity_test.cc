@@ -1,7 +1,7 @@
 #include <csignal>
-#include <filesystem>
 
 #include "tests/cluster/harness.h"
+#include "tests/support/built_files.h"
 
 namespace shoal {
 namespace {
@@ -11,8 +11,7 @@ using testing::StartsWith;
 
 Words FaultyWorker(const std::string& coordinator, const std::string& name,
                    const std::string& fault, bool armed) {
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe");
-  return {self.parent_path() / "faulty_worker", coordinator, name, fault,
+  return {BuiltForTests("reliability/faulty_worker"), coordinator, name, fault,
           armed ? "armed" : "sound"};
 }
 

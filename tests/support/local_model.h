@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,7 +12,6 @@ namespace shoal {
 
 struct LocalModelOptions {
   int threads = 1;
-  std::string kernels;  // Empty for the fastest.
   KvType kv_type = KvType::kF16;
   int chunk = 256;  // Tokens in a step.
 };

@@ -6,7 +6,7 @@
 #include "absl/time/clock.h"
 #include "common/status_macros.h"
 #include "kernels/open_device.h"
-#include "tests/nccl/use_stand_in.h"
+#include "tests/support/built_files.h"
 
 namespace shoal {
 namespace {

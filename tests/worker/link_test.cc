@@ -9,7 +9,7 @@
 
 #include "absl/time/clock.h"
 #include "common/child_process.h"
-#include "tests/nccl/use_stand_in.h"
+#include "tests/support/built_files.h"
 #include "worker/link/framing.h"
 #include "worker/link/pattern.h"
 

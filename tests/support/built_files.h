@@ -1,5 +1,5 @@
-#ifndef SHOAL_TESTS_NCCL_USE_STAND_IN_H_
-#define SHOAL_TESTS_NCCL_USE_STAND_IN_H_
+#ifndef SHOAL_TESTS_SUPPORT_BUILT_FILES_H_
+#define SHOAL_TESTS_SUPPORT_BUILT_FILES_H_
 
 #include <cstdlib>
 #include <filesystem>
@@ -20,4 +20,4 @@ inline void UseNcclStandIn() {
 
 }  // namespace shoal
 
-#endif  // SHOAL_TESTS_NCCL_USE_STAND_IN_H_
+#endif  // SHOAL_TESTS_SUPPORT_BUILT_FILES_H_
