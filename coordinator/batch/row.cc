@@ -18,8 +18,8 @@
 namespace shoal::batch {
 namespace {
 
-// A chat template shows a tool's keys in their order.
 using json_text::Dump;
+// A chat template shows a tool's keys in their order.
 using Json = nlohmann::ordered_json;
 
 constexpr char kFormatHint[] = " (the file must be JSON Lines: one whole object a line)";

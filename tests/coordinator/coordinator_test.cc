@@ -38,6 +38,13 @@ struct FakeWorker final : WorkerLine {
   bool hung_up = false;
 };
 
+struct SlowLoad {
+  FakeWorker& worker;
+  uint64_t epoch;
+  uint64_t bytes = 0;
+  absl::Time now = absl::Now();
+};
+
 class CoordinatorTest : public testing::Test {
  protected:
   void SetUp() override { Start({.stages = 2}); }
@@ -78,6 +85,24 @@ class CoordinatorTest : public testing::Test {
       message.mutable_progress()->set_epoch(worker->plan.epoch());
       message.mutable_progress()->set_ready(true);
       coordinator_->Hear(*worker, message);
+    }
+  }
+
+  // Every worker passes its canaries meanwhile.
+  void PassMinutes(SlowLoad& load, int minutes, uint64_t bytes_a_minute) {
+    for (int minute = 0; minute < minutes; ++minute) {
+      load.now += absl::Minutes(1);
+      load.bytes += bytes_a_minute;
+      cluster::WorkerMessage loading;
+      loading.mutable_progress()->set_epoch(load.epoch);
+      loading.mutable_progress()->set_loaded_bytes(load.bytes);
+      for (FakeWorker* worker : {&a_, &b_, &c_}) {
+        cluster::WorkerMessage passed;
+        passed.set_passed_round(worker->check.round());
+        coordinator_->Hear(*worker, passed, load.now);
+      }
+      coordinator_->Hear(load.worker, loading, load.now);
+      coordinator_->Tick(load.now);
     }
   }
 
@@ -335,25 +360,30 @@ TEST_F(CoordinatorTest, ALoadMayTakeAnHourButMayNotStandStill) {
   Join(a_, "a");
   Join(b_, "b");
   FinishLoading({&a_});
-  absl::Time now = absl::Now();
-  cluster::WorkerMessage loading;
-  loading.mutable_progress()->set_epoch(b_.plan.epoch());
-  const auto pass_minutes = [&](int minutes, uint64_t bytes_a_minute) {
-    for (int minute = 0; minute < minutes; ++minute) {
-      now += absl::Minutes(1);
-      cluster::PlanProgress& progress = *loading.mutable_progress();
-      progress.set_loaded_bytes(progress.loaded_bytes() + bytes_a_minute);
-      coordinator_->Hear(a_, {}, now);
-      coordinator_->Hear(b_, loading, now);
-      coordinator_->Tick(now);
-    }
-  };
-  pass_minutes(60, 1);
-  pass_minutes(10, 0);
+  SlowLoad load{.worker = b_, .epoch = b_.plan.epoch()};
+  PassMinutes(load, 60, 1);
+  PassMinutes(load, 10, 0);
   EXPECT_EQ(b_.refusal, "");
-  pass_minutes(1, 0);
+  PassMinutes(load, 1, 0);
   EXPECT_THAT(b_.refusal, HasSubstr("loading made no progress for 10m"));
   EXPECT_EQ(a_.refusal, "");
+}
+
+TEST_F(CoordinatorTest, AHandOverWaitsForASlowSpareButNotForOneThatStandsStill) {
+  Join(a_, "a");
+  Join(b_, "b");
+  FinishLoading({&a_, &b_});
+  Join(c_, "c");
+  v1::DrainRequest drain;
+  drain.set_worker("a");
+  ASSERT_OK(coordinator_->Drain(drain));
+  const uint64_t epoch = b_.plan.epoch();
+  SlowLoad load{.worker = c_, .epoch = epoch + 1};
+  PassMinutes(load, 60, 1);
+  PassMinutes(load, 10, 0);
+  EXPECT_EQ(b_.plan.epoch(), epoch);
+  PassMinutes(load, 1, 0);
+  EXPECT_GT(b_.plan.epoch(), epoch);
 }
 
 TEST_F(CoordinatorTest, ATokenOutsideTheVocabularyReachesNobody) {
