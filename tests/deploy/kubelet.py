@@ -52,6 +52,7 @@ class Pod:
         (self._container,) = spec["containers"]
         self.runs_once = spec["restartPolicy"] == "Never"
         self.ready = self.stopping = self.started = False
+        self._created = time.monotonic()
         host = next(HOSTS)
         self.network, self.address = f"host{host}", f"10.77.0.{host}"
 
@@ -113,28 +114,40 @@ class Pod:
                 os.kill(self._first_process, number)
 
     def probe(self) -> None:
-        """Stricter than a kubelet, which forgives a few failures of liveness."""
+        """Keeps the chart's time limits. Unlike a kubelet, it forgives no refusal of liveness."""
         if self.runs_once:
             return
         if not self.started:
-            self.started = self._passes("startupProbe")
+            startup = self._container["startupProbe"]
+            allowed = startup["periodSeconds"] * startup["failureThreshold"]
+            assert time.monotonic() - self._created < allowed, f"{self.name} never started"
+            self.started = self._passes("startupProbe", tries=1)
             return
         assert self._passes("livenessProbe"), f"{self.name} is not live"
         self.ready = self._passes("readinessProbe")
 
-    def _passes(self, name: str) -> bool:
-        get = self._container[name]["httpGet"]
+    def _passes(self, name: str, tries: int | None = None) -> bool:
+        probe = self._container[name]
+        for _ in range(tries or probe["failureThreshold"]):
+            try:
+                return self._status(probe["httpGet"], probe["timeoutSeconds"]) == 200
+            except TimeoutError:
+                print(f"{self.name}: {name} timed out")
+            except OSError:
+                break
+        return False
+
+    def _status(self, get: Any, timeout: float) -> int:
         (port,) = (p["containerPort"] for p in self._container["ports"] if p["name"] == get["port"])
         if get["scheme"] == "HTTPS":  # A kubelet checks no certificate.
             unchecked = ssl._create_unverified_context()
             connection = http.client.HTTPSConnection(self.address, port, context=unchecked)
         else:
             connection = http.client.HTTPConnection(self.address, port)
-        connection.timeout = 30
-        with contextlib.closing(connection), contextlib.suppress(OSError):
+        connection.timeout = timeout
+        with contextlib.closing(connection):
             connection.request("GET", get["path"])
-            return connection.getresponse().status == 200
-        return False
+            return connection.getresponse().status
 
 
 class Kubelet:

@@ -15,7 +15,7 @@ WEIGHTS = "model.safetensors"
 @contextlib.contextmanager
 def serve(folder: Path, host: str, before_piece: Callable[[float], object]) -> Iterator[str]:
     """Gives the hub's URL. `before_piece` is told what share of the weights will then have gone."""
-    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
     tree = [
         {"type": "file", "path": name, "size": len(data)}
         | {"oid": hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()}

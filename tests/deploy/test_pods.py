@@ -238,11 +238,12 @@ def test_pods_stay_live_through_a_slow_download_and_a_slow_load(kube, model, tmp
     model = Path(os.environ.get("SHOAL_SLOW_MODEL", model))
     namespace = kube.new_namespace()
     throttled = threading.Event()
-    began = time.monotonic()
+    paced = []
 
     def pace(sent):
         throttled.wait(PATIENCE)
-        time.sleep(max(0, began + sent * seconds - time.monotonic()))
+        paced.append(time.monotonic())
+        time.sleep(max(0, paced[0] + sent * seconds - paced[-1]))
 
     with (
         slow_hub.serve(model, "10.77.0.1", pace) as url,
@@ -262,11 +263,14 @@ def test_pods_stay_live_through_a_slow_download_and_a_slow_load(kube, model, tmp
         if not limited:
             pytest.skip("this kernel cannot limit a link's rate")
 
-        # The kubelet fails at the first probe of liveness that does, and if a pod exits.
+        # The kubelet's check fails once a pod is not live, or has exited.
         deadline = time.monotonic() + 3 * seconds + PATIENCE
         while kubelet.check() and not coordinator.ready:
             assert time.monotonic() < deadline
             time.sleep(0.2)
+        download, load = paced[-1] - paced[0], time.monotonic() - paced[-1]
+        print(f"The download took {download:.0f} s, and the load {load:.0f} s")
+        assert min(download, load) > 0.9 * seconds, "nothing was slowed"
         release.await_rollout()
         release.complete("x")
         assert len(kubelet.pods) == 3
