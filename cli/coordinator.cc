@@ -18,8 +18,7 @@ class CoordinatorCommand final : public Command {
     SHOAL_ASSIGN_OR_RETURN(ServedModel model, flags_.OpenModel());
     const StopSignal stop;
     SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                           Server::Start(std::move(model), flags_.grpc, flags_.http, flags_.access,
-                                         flags_.log.For("coordinator"), flags_.batch));
+                           flags_.StartServer(std::move(model)));
     stop.received().WaitForNotification();
     return absl::OkStatus();
   }

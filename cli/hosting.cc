@@ -7,7 +7,6 @@
 
 #include "absl/strings/strip.h"
 #include "cli/devices.h"
-#include "cli/probes.h"
 #include "cli/progress_bar.h"
 #include "common/file.h"
 #include "common/status_macros.h"
@@ -87,12 +86,17 @@ absl::StatusOr<ServedModel> HostingFlags::OpenModel() {
                          .min_workers = min_workers,
                          .state_dir = state_dir.empty() ? DefaultStateDir() : state_dir};
   // A download can take hours, and the server cannot start before it ends.
-  Probes probes("fetching the model");
   if (std::error_code error; !std::filesystem::exists(model, error)) {
-    SHOAL_RETURN_IF_ERROR(WithContext(probes.Listen(http, access.identity), "--http"));
+    stand_in.emplace("fetching the model");
+    SHOAL_RETURN_IF_ERROR(WithContext(stand_in->Listen(http, access.identity), "--http"));
   }
   SHOAL_ASSIGN_OR_RETURN(options.model_path, FetchModel(model, log.For("coordinator")));
   return ServedModel::Open(options);
+}
+
+absl::StatusOr<std::unique_ptr<Server>> HostingFlags::StartServer(ServedModel opened) {
+  return Server::Start(std::move(opened), grpc, http, access, log.For("coordinator"), batch,
+                       [this] { stand_in.reset(); });
 }
 
 }  // namespace shoal

@@ -1,11 +1,14 @@
 #ifndef SHOAL_CLI_HOSTING_H_
 #define SHOAL_CLI_HOSTING_H_
 
+#include <memory>
+#include <optional>
 #include <string>
 
 #include "cli/command.h"
 #include "cli/log_flags.h"
 #include "cli/plan_flags.h"
+#include "cli/probes.h"
 #include "cli/security_flags.h"
 #include "coordinator/server.h"
 
@@ -18,6 +21,7 @@ struct HostingFlags {
   // Fills in `access`, checks the ports, the state directory and the devices, then downloads the
   // model if need be and opens it.
   absl::StatusOr<ServedModel> OpenModel();
+  absl::StatusOr<std::unique_ptr<Server>> StartServer(ServedModel opened);
 
   bool has_local_workers = false;
   std::string model;
@@ -32,6 +36,9 @@ struct HostingFlags {
   int min_workers = 1;
   std::string kernels;
   LogFlags log;
+  // Holds the HTTP port from a download until the server can take it. On a slow volume, what lies
+  // between could outlast a liveness probe.
+  std::optional<Probes> stand_in;
 };
 
 }  // namespace shoal

@@ -6,14 +6,12 @@
 namespace shoal {
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(ServedModel model,
-                                                                  const HostingFlags& flags,
+                                                                  HostingFlags& flags,
                                                                   const absl::Notification& stop) {
   SHOAL_ASSIGN_OR_RETURN(const std::vector<LocalWorker> chosen, flags.plan.ChooseLocalWorkers());
   for (const LocalWorker& worker : chosen) model.options.local_workers.push_back(worker.name);
   auto cluster = std::make_unique<LocalCluster>();
-  SHOAL_ASSIGN_OR_RETURN(cluster->server_,
-                         Server::Start(std::move(model), flags.grpc, flags.http, flags.access,
-                                       flags.log.For("coordinator"), flags.batch));
+  SHOAL_ASSIGN_OR_RETURN(cluster->server_, flags.StartServer(std::move(model)));
   std::vector<std::string> worker_flags = flags.log.Words();
   worker_flags.insert(worker_flags.end(), {"--join", cluster->address().ToString()});
   if (!flags.kernels.empty()) worker_flags.insert(worker_flags.end(), {"--kernels", flags.kernels});

@@ -15,8 +15,7 @@ namespace shoal {
 class LocalCluster {
  public:
   // Returns once it serves. CANCELLED if `stop` comes first.
-  static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(ServedModel model,
-                                                             const HostingFlags& flags,
+  static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(ServedModel model, HostingFlags& flags,
                                                              const absl::Notification& stop);
   ~LocalCluster();
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 
 #include "cli/command.h"
 #include "cli/devices.h"
@@ -91,7 +92,10 @@ class WorkerCommand final : public Command {
       if (model_.stream) return absl::InvalidArgumentError("give --model or --stream, not both");
       // Its threads end here: what follows must come before any.
       Probes probes("fetching the model");
-      SHOAL_RETURN_IF_ERROR(Listen(probes));
+      // To answer for a moment would end a pod's start-up probe before the devices are opened.
+      if (std::error_code error; !std::filesystem::exists(model_.path, error)) {
+        SHOAL_RETURN_IF_ERROR(Listen(probes));
+      }
       SHOAL_ASSIGN_OR_RETURN(model_.path, FetchModel(model_.path, log_.For(name_)));
     }
     // Before CUDA starts threads: one that took SIGTERM would end the process with no hand-over.

@@ -52,7 +52,7 @@ class RunningServer final : public Server {
   Coordinator& coordinator() override { return coordinator_; }
   const Address& grpc_address() const override { return grpc_address_; }
 
-  absl::Status Serve(const Address& http, const Access& access, const BatchSettings& batch) {
+  absl::Status ServeGrpc(const Access& access, const BatchSettings& batch) {
     SHOAL_RETURN_IF_ERROR(StartBatchJobs(batch));
     grpc::EnableDefaultHealthCheckService(access.api_keys.empty());
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -74,6 +74,10 @@ class RunningServer final : public Server {
         health_->SetServingStatus(false);
       }
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status ServeHttp(const Address& http, const Access& access) {
     HttpRouter router = Routes();
     router.gate = [access, http](const HttpRequest& request) {
       return RefusalOf(request, access, http);
@@ -150,10 +154,12 @@ class RunningServer final : public Server {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServedModel model, const Address& grpc,
                                                       const Address& http, const Access& access,
-                                                      const Logger& log,
-                                                      const BatchSettings& batch) {
+                                                      const Logger& log, const BatchSettings& batch,
+                                                      absl::FunctionRef<void()> release_http) {
   auto server = std::make_unique<RunningServer>(std::move(model), grpc, log);
-  SHOAL_RETURN_IF_ERROR(server->Serve(http, access, batch));
+  SHOAL_RETURN_IF_ERROR(server->ServeGrpc(access, batch));
+  release_http();
+  SHOAL_RETURN_IF_ERROR(server->ServeHttp(http, access));
   return server;
 }
 

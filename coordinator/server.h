@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "common/address.h"
 #include "common/logger.h"
 #include "coordinator/coordinator.h"
@@ -19,10 +20,12 @@ struct BatchSettings {
 // A coordinator behind its gRPC and HTTP ports. Destroying it ends open streams as retryable.
 class Server {
  public:
+  // `release_http` is called when all else has started, just before that port is taken.
   static absl::StatusOr<std::unique_ptr<Server>> Start(ServedModel model, const Address& grpc,
                                                        const Address& http, const Access& access,
                                                        const Logger& log,
-                                                       const BatchSettings& batch = {});
+                                                       const BatchSettings& batch,
+                                                       absl::FunctionRef<void()> release_http);
 
   virtual ~Server() = default;
   virtual Coordinator& coordinator() = 0;

@@ -114,7 +114,7 @@ class Pod:
                 os.kill(self._first_process, number)
 
     def probe(self) -> None:
-        """Keeps the chart's time limits. Unlike a kubelet, it forgives no refusal of liveness."""
+        """Stricter than a kubelet: it tries again sooner, and only if there was no answer."""
         if self.runs_once:
             return
         if not self.started:
@@ -128,13 +128,12 @@ class Pod:
 
     def _passes(self, name: str, tries: int | None = None) -> bool:
         probe = self._container[name]
-        for _ in range(tries or probe["failureThreshold"]):
-            try:
+        for attempt in range(tries or probe["failureThreshold"]):
+            if attempt > 0:
+                print(f"{self.name}: {name} got no answer")
+                time.sleep(1)
+            with contextlib.suppress(OSError):
                 return self._status(probe["httpGet"], probe["timeoutSeconds"]) == 200
-            except TimeoutError:
-                print(f"{self.name}: {name} timed out")
-            except OSError:
-                break
         return False
 
     def _status(self, get: Any, timeout: float) -> int:

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import threading
 from pathlib import Path
@@ -237,6 +238,12 @@ def test_it_is_live_during_a_download(start, hub, tmp_path, command):
     assert get(web, "/readyz") == (503, "fetching the model")
     assert get(web, "/livez") == (200, "ok")
     release.set()
+    if command == "coordinator":
+        # The port changes hands last, so the probes go on while the rest of the server starts.
+        while get(web, "/readyz") == (503, "fetching the model"):
+            pass
+        host, port = grpc.split(":")
+        socket.create_connection((host, int(port))).close()
     eventually(lambda: "waiting for" in (get(web, "/readyz") or (0, ""))[1])
     process.terminate()
     assert process.wait(PATIENCE) == 0
