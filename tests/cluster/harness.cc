@@ -44,7 +44,7 @@ Words operator+(Words first, const Words& second) {
 
 Words Shoal(const Words& arguments) { return Words{BuiltForTests("../shoal")} + arguments; }
 
-Words Split(const char* stages, const char* shards) {
+Words SplitFlags(const char* stages, const char* shards) {
   return {"--stages", stages, "--expert-shards", shards};
 }
 

@@ -23,8 +23,7 @@ Words operator+(Words first, const Words& second);
 // The built binary, with these arguments.
 Words Shoal(const Words& arguments);
 
-// The flags that force a split.
-Words Split(const char* stages, const char* shards);
+Words SplitFlags(const char* stages, const char* shards);
 
 // A worker with one thread.
 Words WorkerCommand(const std::string& coordinator, const std::string& name,

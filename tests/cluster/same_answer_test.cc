@@ -79,7 +79,8 @@ class Baseline {
 
 TEST(SameAnswer, OnEverySplitLinkAndThreadCount) {
   Baseline baseline({.architecture = "qwen3moe", .type = DType::kQ4_K}, {});
-  for (const Words& split : {Split("1", "1"), Split("3", "1"), Split("1", "3"), Split("2", "2")}) {
+  for (const Words& split :
+       {SplitFlags("1", "1"), SplitFlags("3", "1"), SplitFlags("1", "3"), SplitFlags("2", "2")}) {
     for (const char* link : {"auto", "grpc"}) {
       for (const char* threads : {"1", "2"}) {
         baseline.ExpectSame(split + Words{"--link", link, "--threads", threads});
@@ -91,9 +92,10 @@ TEST(SameAnswer, OnEverySplitLinkAndThreadCount) {
 TEST(SameAnswer, WithAnyChunkAndWithPreemption) {
   Baseline baseline({.architecture = "granitemoe", .type = DType::kQ8_0}, {});
   for (const char* chunk : {"1", "7", "32", "100"}) {
-    baseline.ExpectSame(Split("2", "2") + Words{"--step-tokens", chunk});
+    baseline.ExpectSame(SplitFlags("2", "2") + Words{"--step-tokens", chunk});
   }
-  for (const Words& split : {Split("1", "1"), Split("3", "1"), Split("1", "3"), Split("2", "2")}) {
+  for (const Words& split :
+       {SplitFlags("1", "1"), SplitFlags("3", "1"), SplitFlags("1", "3"), SplitFlags("2", "2")}) {
     EXPECT_GT(baseline.ExpectSame(split + Words{"--kv-tokens", "320"}), 0);
   }
   baseline.ExpectSame({"--kernels", "reference"});
@@ -104,7 +106,7 @@ class EachArchitecture : public testing::TestWithParam<const char*> {};
 TEST_P(EachArchitecture, GivesTheSameAnswerOnEitherKvType) {
   const std::string name = GetParam();
   const bool dense = name == "llama" || name == "deci" || name == "qwen2" || name == "qwen3";
-  const Words split = dense ? Split("3", "1") : Split("2", "2");
+  const Words split = dense ? SplitFlags("3", "1") : SplitFlags("2", "2");
   const Words squeezed = {"--threads", "2", "--step-tokens", "45", "--kv-tokens", "320"};
   Baseline floats({.architecture = name, .type = DType::kBF16}, {});
   EXPECT_GT(floats.ExpectSame(split + squeezed + Words{"--link", "grpc"}), 0);
@@ -132,7 +134,8 @@ TEST(SameAnswer, WithMessagesFarAboveGrpcsDefaultLimit) {
                         "--kv-tokens", "32768",      "--step-tokens", "16384"};
   std::vector<std::string> expected;
   for (const int workers : {1, 4}) {
-    TestCluster cluster(workers == 1 ? common : common + Split("2", "2") + Words{"--link", "grpc"});
+    TestCluster cluster(workers == 1 ? common
+                                     : common + SplitFlags("2", "2") + Words{"--link", "grpc"});
     // The requests queue before any worker is there, so that they leave in the largest steps.
     auto replies =
         std::async(std::launch::async, [&] { return AllAtOnce(cluster.client(), requests); });

@@ -139,7 +139,7 @@ INSTANTIATE_TEST_SUITE_P(Each, GpuClusterTest, testing::Values("qwen3moe", "deep
 
 TEST_P(GpuClusterTest, TwoGpusAndACpuOfExpertsAgreeWithTheCpu) {
   const TestModel model = Tiny(GetParam());
-  GpuCluster cluster(model, 3, Split("1", "3"));
+  GpuCluster cluster(model, 3, SplitFlags("1", "3"));
   cluster.AddGpu();
   cluster.AddGpu();
   cluster.AddCpu();
@@ -162,7 +162,7 @@ TEST_P(GpuClusterTest, TwoGpusAndACpuOfExpertsAgreeWithTheCpu) {
       << absl::StrJoin(distances, " ");
   EXPECT_LT(distances.back(), kOneRouteApart);
 
-  GpuCluster stages(model, 2, Split("2", "1"));
+  GpuCluster stages(model, 2, SplitFlags("2", "1"));
   stages.AddGpu();
   stages.AddGpu();
   ASSERT_TRUE(stages.AwaitReady()) << stages.Logs();
@@ -173,7 +173,7 @@ TEST_P(GpuClusterTest, TwoGpusAndACpuOfExpertsAgreeWithTheCpu) {
 
 TEST(GpuFailover, AKilledGpuChangesNoBit) {
   const TestModel model = Tiny("qwen3moe");
-  GpuCluster cluster(model, 3, Split("3", "1"));
+  GpuCluster cluster(model, 3, SplitFlags("3", "1"));
   cluster.AddGpu();
   Program& victim = cluster.AddGpu();
   cluster.AddGpu();
@@ -191,14 +191,14 @@ TEST(GpuFailover, AKilledGpuChangesNoBit) {
 TEST(GpuLinks, MissingNcclIsAnErrorUnlessItIsTurnedOff) {
   const TestModel model = Tiny("qwen3moe");
   const Words missing = {"SHOAL_NCCL_LIBRARY=" + model.path() + ".absent"};
-  GpuCluster refused(model, 2, Split("2", "1"));
+  GpuCluster refused(model, 2, SplitFlags("2", "1"));
   refused.AddGpu();
   Program& lacking = refused.AddGpu(missing);
   EXPECT_EQ(lacking.ExitCode(), 1) << refused.Logs();
   EXPECT_THAT(lacking.log(), HasSubstr("gpu1 cannot use it: NCCL is missing"));
   EXPECT_THAT(lacking.log(), HasSubstr("--link no-nccl"));
 
-  GpuCluster cluster(model, 2, Split("2", "1") + Words{"--link", "no-nccl"});
+  GpuCluster cluster(model, 2, SplitFlags("2", "1") + Words{"--link", "no-nccl"});
   cluster.AddGpu();
   cluster.AddGpu(missing);
   ASSERT_TRUE(cluster.AwaitReady()) << cluster.Logs();
