@@ -14,7 +14,7 @@ target_link_libraries(model_work PRIVATE shoal_model)
 
 # For bench/compare and bench/model_bench.py.
 add_executable(write_wide_model write_wide_model.cc)
-target_link_libraries(write_wide_model PRIVATE shoal_synthetic_model)
+target_link_libraries(write_wide_model PRIVATE shoal_family_models)
 
 add_executable(expert_cache expert_cache.cc)
 target_link_libraries(expert_cache PRIVATE shoal_local_model shoal_text)

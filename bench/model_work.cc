@@ -28,14 +28,16 @@ struct Work {
 
 nlohmann::json WorkOf(const LayerSpec& layer) {
   Work mixer;
-  Work position;
-  StateSpec state;
-  if (layer.mixer) {
-    state = layer.mixer->state();
-    mixer.Add(layer.mixer->layout().parameters);
+  nlohmann::json caches = nlohmann::json::array();
+  for (const Module* module : layer.modules()) {
+    if (module != layer.ffn.get()) mixer.Add(module->layout().parameters);
+  }
+  for (const StateSpec& state : layer.states()) {
     mixer.bytes += sizeof(float) * state.slot_floats;
-    position = {1.0 * KvPageBytes(state.KvIn(KvType::kF16)) / kPageTokens,
-                1.0 * state.query_heads * (state.kv.key_dim + state.kv.value_dim)};
+    if (state.kind == StateKind::kRecurrent) continue;
+    const CacheWork cache = CacheWorkOf(state, KvType::kF16);
+    caches.push_back(
+        {{"position", Work{cache.bytes, cache.multiply_adds}.Json()}, {"reach", cache.reach}});
   }
   Work ffn;
   Work expert;
@@ -43,8 +45,7 @@ nlohmann::json WorkOf(const LayerSpec& layer) {
   if (layer.ffn) ffn.Add(layer.ffn->layout().parameters);
   if (moe != nullptr) expert.Add(moe->experts[0].parameters());
   return {{"mixer", mixer.Json()},
-          {"position", position.Json()},
-          {"window", state.window},
+          {"caches", caches},
           {"ffn", ffn.Json()},
           {"expert", expert.Json()},
           {"experts", moe != nullptr ? moe->experts.size() : 0},

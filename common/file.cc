@@ -28,6 +28,11 @@ absl::StatusOr<File> File::Open(const std::string& path) {
   return File(path, std::move(fd), info.st_size);
 }
 
+void File::ReadAhead(uint64_t offset, size_t size) const {
+  posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(size),
+                POSIX_FADV_WILLNEED);
+}
+
 absl::Status File::ReadAt(uint64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
     const ssize_t count = pread(fd_.get(), out.data(), out.size(), static_cast<off_t>(offset));

@@ -38,6 +38,9 @@ class File {
   // Fills all of `out`; DATA_LOSS if the file ends first.
   absl::Status ReadAt(uint64_t offset, std::span<std::byte> out) const;
 
+  // Begins to bring these bytes into the system's cache.
+  void ReadAhead(uint64_t offset, size_t size) const;
+
   uint64_t size() const { return size_; }
   const std::string& path() const { return path_; }
 

@@ -11,8 +11,10 @@ add_library(shoal_kernels STATIC
   cpu/pinning.cc
   cpu/products.cc
   cpu/recurrence.cc
+  cpu/selection.cc
   cpu/thread_pool.cc
   cpu/topology.cc
+  host/entry_cache.cc
   host/expert_choice.cc
   host/host_device.cc
   host/host_exp.cc
@@ -29,8 +31,10 @@ add_library(shoal_kernels STATIC
   self_test/checksum.cc
   self_test/exercises.cc
   self_test/memory_check.cc
+  self_test/portable_exercises.cc
   self_test/random_rows.cc
   self_test/self_test.cc
+  self_test/sparse_exercises.cc
   self_test/speed_probe.cc)
 target_link_libraries(shoal_kernels PUBLIC shoal_common PRIVATE PkgConfig::HWLOC)
 
@@ -43,15 +47,17 @@ if(SHOAL_HAS_CUDA)
   add_subdirectory(cuda)
 endif()
 
-# Converting weights at load is worth vectorizing. Neither flag changes a result.
-set_source_files_properties(quant/row_codec.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+# Converting weights at load, and portable operations, are worth vectorizing. Neither flag changes a result.
+set_source_files_properties(quant/row_codec.cc cpu/simd/portable.cc
+  PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 # So are loops over the vocabulary.
 set_source_files_properties(host/host_sampling.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 # cpu/simd/ is built once for each kernel set, and nothing else gets the set's instructions.
 function(shoal_add_kernel_set name)
   cmake_parse_arguments(ARG "" "GRID_LOOK_UP" "FLAGS;ONLY" ${ARGN})
-  set(sources attention_tiles.cc block_panels.cc float_panels.cc grid_panels.cc recurrence.cc rows.cc)
+  set(sources attention_tiles.cc block_panels.cc float_panels.cc grid_panels.cc portable.cc
+      recurrence.cc rows.cc)
   if(ARG_ONLY)
     set(sources ${ARG_ONLY})
   endif()

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "common/inline.h"
+#include "kernels/api/shapes.h"
 
 // The scalar functions and constants that define every device's bits. They use only correctly
 // rounded IEEE operations, and no library.
@@ -89,12 +90,26 @@ SHOAL_INLINE float NanUnlessFinite(float x) {
   return (BitsOf(x) & kMagnitudeMask) < kInfinityBits ? x : kNan;
 }
 
-SHOAL_INLINE float ClampedSiluTimes(float gate, float up, float alpha, float limit) {
+SHOAL_INLINE float ClampedSiluTimes(float gate, float up, float alpha, float limit, float offset) {
   gate = NanUnlessFinite(gate);
   gate = gate > limit ? limit : gate;
   up = NanUnlessFinite(up);
   up = up > limit ? limit : up < -limit ? -limit : up;
-  return gate / (1 + Exp(-alpha * gate)) * (up + 1);
+  return gate / (1 + Exp(-alpha * gate)) * (up + offset);
+}
+
+// GELU's tanh formula is x * sigmoid(x * (kGeluLinear + kGeluCubic * x * x)).
+inline constexpr float kGeluLinear = 1.5957691216F;
+inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
+
+SHOAL_INLINE float Gelu(float x) { return x / (1 + Exp(-x * Fma(x * x, kGeluCubic, kGeluLinear))); }
+
+SHOAL_INLINE float ActivatedTimes(FfnActivation activation, float gate, float up, float alpha,
+                                  float limit) {
+  if (activation == FfnActivation::kSilu) return SiluTimes(gate, up);
+  if (activation == FfnActivation::kGelu) return Gelu(gate) * up;
+  return ClampedSiluTimes(gate, up, alpha, limit,
+                          activation == FfnActivation::kClampedSilu ? 1 : 0);
 }
 
 // sigmoid(gate), or silu(gate).
@@ -114,6 +129,17 @@ SHOAL_INLINE float Log1p(float x) {
 
 // log(1 + exp(x)), within four units in the last place; zero below kExpLowest.
 SHOAL_INLINE float Softplus(float x) { return x > 0 ? x + Log1p(Exp(-x)) : Log1p(Exp(x)); }
+
+// An expert's score, by any rule but softmax.
+SHOAL_INLINE float ScoreOf(float logit, RoutingRule::Score score) {
+  return score == RoutingRule::Score::kSigmoid ? Sigmoid(logit) : __builtin_sqrtf(Softplus(logit));
+}
+
+// Ordered as the floats are, with both zeros alike.
+SHOAL_INLINE uint32_t OrderedBits(float x) {
+  const uint32_t bits = BitsOf(x + 0.0F);
+  return bits ^ (bits >> 31 ? ~0U : ~kMagnitudeMask);
+}
 
 SHOAL_INLINE float InverseRms(float sum_of_squares, int count, float epsilon) {
   return 1 / __builtin_sqrtf(sum_of_squares / static_cast<float>(count) + epsilon);

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "common/rounding.h"
-#include "kernels/api/shapes.h"
+#include "kernels/api/operands.h"
 #include "kernels/arithmetic.h"
 
 // The parts of the delta rule that every device shares.
@@ -35,16 +35,25 @@ SHOAL_INLINE float QueryFactor(float squares, int key_dim) {
 }
 
 // How much of the state a token keeps.
-SHOAL_INLINE float DecayOf(float logit, float bias, float scale) {
+SHOAL_INLINE float DecayOf(float logit, float bias, float scale, float bound) {
   // Less than this would fill the state with subnormals, on which some CPUs are very slow.
   constexpr float kLeastExponent = -60;
-  const float exponent = scale * Softplus(NanUnlessFinite(logit + bias));
+  const float x = NanUnlessFinite(logit + bias);
+  const float exponent = bound < 0 ? bound * Sigmoid(-scale * x) : scale * Softplus(x);
   return exponent < kLeastExponent ? 0 : Exp(exponent);
+}
+
+// Of a head, or of one of its dimensions.
+SHOAL_INLINE float DecayOf(const DeltaRuleBatch& operands, int row, int head, int dim = 0) {
+  const int at = operands.shape.decay_by_dim ? head * operands.shape.key_dim + dim : head;
+  return DecayOf(operands.decays.at(row)[at], operands.decay_bias.data[at],
+                 operands.decay_scale.data[head], operands.decay_bound);
 }
 
 SHOAL_INLINE float BetaOf(float logit) { return Sigmoid(NanUnlessFinite(logit)); }
 
 // The multiple of the key that a column gains. `recalled` is the key times the undecayed column.
+// With a decay for each dimension, that key has been multiplied by them, and `decay` is one.
 SHOAL_INLINE float DeltaOf(float value, float recalled, float decay, float beta) {
   return NanUnlessFinite(Fma(-decay, recalled, value) * beta);
 }

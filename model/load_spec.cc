@@ -6,7 +6,6 @@
 #include <filesystem>
 
 #include "absl/strings/str_join.h"
-#include "common/file.h"
 #include "common/status_macros.h"
 #include "model/families/find_layers.h"
 #include "model/families/settings.h"
@@ -19,25 +18,16 @@ namespace {
 namespace names = tensor_names;
 
 // GGUF has no keys for Llama 3's scaling, but a tensor that divides each frequency.
-absl::Status DivideFrequencies(const TensorRef& tensor, WeightSource* weights, ModelSpec& spec) {
-  const std::string& path = spec.files[tensor.file];
-  absl::Status invalid =
-      absl::InvalidArgumentError(absl::StrCat(path, ": tensor '", names::kRopeDivisors.gguf,
-                                              "' should hold F32 factors of about 1 or more"));
-  if (tensor.file_type != DType::kF32) return invalid;
-  std::vector<float> divisors(tensor.cols);
-  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(divisors));
-  if (weights != nullptr) {
-    SHOAL_RETURN_IF_ERROR(weights->Read(tensor, 0, bytes));
-  } else {
-    SHOAL_ASSIGN_OR_RETURN(const File file, File::Open(path));
-    SHOAL_RETURN_IF_ERROR(file.ReadAt(tensor.offset, bytes));
+void DivideFrequencies(TensorFinder& find, std::vector<float>& frequencies) {
+  if (!find.Has(names::kRopeDivisors)) return;
+  const std::vector<float> divisors = find.ReadFloats(names::kRopeDivisors, frequencies.size());
+  for (size_t pair = 0; pair < divisors.size(); ++pair) {
+    if (!(divisors[pair] > 0.5F)) {
+      return find.Fail(absl::StrCat("tensor '", names::kRopeDivisors.gguf,
+                                    "' should hold F32 factors of about 1 or more"));
+    }
+    frequencies[pair] /= divisors[pair];
   }
-  for (int pair = 0; pair < tensor.cols; ++pair) {
-    if (!(divisors[pair] > 0.5F)) return invalid;
-    spec.rope.frequencies[pair] /= divisors[pair];
-  }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<Settings> ReadSettings(const Checkpoint& checkpoint, const Overrides& overrides) {
@@ -62,18 +52,39 @@ ModelSpec WithoutTensors(const Checkpoint& checkpoint, const SpecOptions& option
           .header_digest = SpecDigest(checkpoint, options),
           .inferred = absl::StrJoin(s.inferred, " "),
           .width = s.width,
+          .streams = s.streams,
+          .carried = s.carried,
           .vocab = s.vocab,
           .max_context = s.max_context(),
           .norm_epsilon = static_cast<float>(s.norm_epsilon),
           .embedding_scale = static_cast<float>(s.embedding_scale),
           .residual_scale = static_cast<float>(s.residual_scale),
           .logit_scale = static_cast<float>(1 / s.logit_divisor),
-          .rope = {s.pairing, RopeFrequencies(s.rope), static_cast<float>(s.rope.magnitude)},
+          .logit_cap = static_cast<float>(s.logit_cap),
+          .rope = MakeRope(s.rope, s.pairing),
+          .other_ropes = s.other_ropes,
           .embeds = s.embeds};
 }
 
 LayerSpec FindLayer(TensorFinder& find, const Settings& s, int index) {
   return s.find_layer ? s.find_layer(find, s, index) : FindPlainLayer(find, s, index);
+}
+
+std::shared_ptr<const PredictionInput> FindPredictionInput(TensorFinder& find, const Settings& s) {
+  const TensorRef embedding_norm = FindNorm(find, s, names::kPredictionEmbeddingNorm, s.width);
+  const bool by_stream = find.OuterSize(names::kPredictionHiddenNorm) > s.width;
+  const TensorRef hidden_norm =
+      FindNorm(find, s, names::kPredictionHiddenNorm, (by_stream ? s.streams : 1) * s.width);
+  if (!find.Has(names::kPredictionOfHidden)) {
+    return std::make_shared<PredictionInput>(
+        embedding_norm, hidden_norm,
+        find.Matrix(names::kPredictionProjection, s.width, int64_t{2} * s.width), std::nullopt,
+        s.streams);
+  }
+  const TensorRef of_embedding = find.Matrix(names::kPredictionOfEmbedding, s.width, s.width);
+  return std::make_shared<PredictionInput>(
+      embedding_norm, hidden_norm, of_embedding,
+      find.Matrix(names::kPredictionOfHidden, s.width, s.width), s.streams);
 }
 
 }  // namespace
@@ -97,13 +108,14 @@ absl::StatusOr<ModelSpec> LoadSpec(const Checkpoint& checkpoint, const SpecOptio
   }
   SHOAL_ASSIGN_OR_RETURN(const Settings s, ReadSettings(checkpoint, options.overrides));
   ModelSpec spec = WithoutTensors(checkpoint, options, s);
-  TensorFinder find(checkpoint, options.quantize_q8_0);
+  TensorFinder find(checkpoint, options.quantize_q8_0, options.weights);
   spec.embedding = find.Matrix(names::kEmbedding, s.vocab, s.width);
-  spec.output_norm = FindNorm(find, s, names::kOutputNorm, s.width);
+  if (s.output_norm != Presence::kAbsent)
+    spec.output_norm = FindNorm(find, s, names::kOutputNorm, s.width);
   const bool tied = s.output == Presence::kOptional && !find.Has(names::kOutput);
   spec.output = tied ? spec.embedding : find.Matrix(names::kOutput, s.vocab, s.width);
-  const std::optional<TensorRef> divisors =
-      find.Vector(names::kRopeDivisors, s.rope.dims / 2, Presence::kOptional);
+  DivideFrequencies(find, spec.rope.frequencies);
+  if (s.find_ends) s.find_ends(find, s, spec);
   for (int layer = 0; layer < s.layers.size() + s.draft_layers && find.status().ok(); ++layer) {
     find.EnterLayer(layer);
     if (layer < s.layers.size()) {
@@ -113,6 +125,7 @@ absl::StatusOr<ModelSpec> LoadSpec(const Checkpoint& checkpoint, const SpecOptio
     }
   }
   for (const std::string& prefix : s.skipped_tensors) find.SkipAll(prefix);
+  find.SkipOtherModels();
   find.RefuseUnused();
   if (options.quantize_q8_0 && !find.quantized_any()) {
     find.Fail(
@@ -120,7 +133,7 @@ absl::StatusOr<ModelSpec> LoadSpec(const Checkpoint& checkpoint, const SpecOptio
         "leave out --quantize");
   }
   SHOAL_RETURN_IF_ERROR(find.status());
-  if (divisors) SHOAL_RETURN_IF_ERROR(DivideFrequencies(*divisors, options.weights, spec));
+  spec.conversions.assign(find.conversions().begin(), find.conversions().end());
   return spec;
 }
 
@@ -132,13 +145,13 @@ absl::StatusOr<ModelSpec> LoadPredictionLayer(const Checkpoint& checkpoint,
   std::string apart;
   for (const std::string& prefix : s.prediction_prefixes) {
     find.Enter(prefix);
-    if (find.Has(names::kPredictionProjection)) apart = prefix;
+    if (find.Has(names::kPredictionHiddenNorm)) apart = prefix;
   }
   apart.empty() ? find.EnterLayer(index) : find.Enter(apart);
   const auto attention =
       std::ranges::find_if(s.layers.rbegin(), s.layers.rend(),
                            [](const LayerSettings& layer) { return layer.heads > 0; });
-  if (!find.Has(names::kPredictionProjection) || attention == s.layers.rend()) {
+  if (!find.Has(names::kPredictionHiddenNorm) || attention == s.layers.rend()) {
     return absl::NotFoundError(checkpoint.path + " has no multi-token-prediction layer");
   }
   // It is as the last layer would be with full attention.
@@ -147,18 +160,23 @@ absl::StatusOr<ModelSpec> LoadPredictionLayer(const Checkpoint& checkpoint,
   layer.kv_heads = attention->kv_heads;
   layer.window = 0;
   s.layers.push_back(layer);
+  if (!s.predicts_from_streams) {
+    s.streams = 1;
+    s.carried = 0;
+  }
 
   ModelSpec spec = WithoutTensors(checkpoint, options, s);
-  const TensorRef embedding_norm = FindNorm(find, s, names::kPredictionEmbeddingNorm, s.width);
-  const TensorRef hidden_norm = FindNorm(find, s, names::kPredictionHiddenNorm, s.width);
-  spec.prediction_input = std::make_shared<PredictionInput>(
-      embedding_norm, hidden_norm,
-      find.Matrix(names::kPredictionProjection, s.width, int64_t{2} * s.width));
+  spec.prediction_input = FindPredictionInput(find, s);
+  if (s.predicts_from_streams) s.find_ends(find, s, spec);
+  apart.empty() ? find.EnterLayer(index) : find.Enter(apart);
   const bool own_norm = find.Has(names::kPredictionOutputNorm);
   if (!own_norm) find.Enter("");
-  spec.output_norm =
-      FindNorm(find, s, own_norm ? names::kPredictionOutputNorm : names::kOutputNorm, s.width);
-  apart.empty() ? find.EnterLayer(index) : find.Enter(apart + "layers.0.");
+  if (s.output_norm != Presence::kAbsent) {
+    spec.output_norm =
+        FindNorm(find, s, own_norm ? names::kPredictionOutputNorm : names::kOutputNorm, s.width);
+  }
+  apart.empty() ? find.EnterLayer(index)
+                : find.Enter(find.HasAny(apart + "layers.0.") ? apart + "layers.0." : apart);
   spec.layers.push_back(FindLayer(find, s, index));
   SHOAL_RETURN_IF_ERROR(find.status());
   return spec;

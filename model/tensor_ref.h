@@ -9,6 +9,7 @@
 #include "common/rounding.h"
 #include "kernels/api/dtype.h"
 #include "kernels/api/shapes.h"
+#include "model/formats/checkpoint.h"
 
 // Where weights lie in a model's files, and in a device's memory.
 namespace shoal {
@@ -17,17 +18,51 @@ namespace shoal {
 struct TensorRef {
   // What loading makes of each value of a vector.
   enum class Values : uint8_t { kAsStored, kPlusOne, kNegatedExp };
+  // How the file holds a matrix, if not as rows of file_type.
+  enum class Encoding : uint8_t {
+    kPlain,
+    kFp8,
+    // In these three a byte has two adjacent values, and the scales lie apart.
+    kMxfp4,
+    kNvfp4,
+    kInt4,
+    kBlocks,  // Of GGUF.
+  };
+  // Numbers that lie apart, one for each block of a matrix.
   struct Scales {
+    enum class Type : uint8_t { kE8M0, kE4M3, kF16, kBF16, kF32 };
+
+    size_t value_bytes() const { return type == Type::kF32 ? 4 : type >= Type::kF16 ? 2 : 1; }
+
     int file;
     uint64_t offset;
+    Type type;
+    int block_rows;
+    int block_cols;
+    int64_t first_row = 0;  // Of this tensor, among the rows that they cover.
 
     bool operator==(const Scales&) const = default;
   };
 
-  // Of one row in the file, unless it is transposed.
-  size_t scale_row_bytes() const { return scales ? cols / InfoOf(file_type).block_values : 0; }
+  // These three are of one row in the file, unless it is transposed.
   size_t stored_row_bytes() const {
-    return FileRowBytes(file_type, int64_t{cols} * value_step) - scale_row_bytes();
+    if (encoding == Encoding::kPlain) return FileRowBytes(file_type, int64_t{cols} * value_step);
+    if (encoding == Encoding::kBlocks)
+      return size_t{1} * cols / InfoOf(raw).block_values * InfoOf(raw).block_bytes;
+    return encoding == Encoding::kFp8 ? cols : cols / 2;
+  }
+  size_t RowBytesOf(const std::optional<Scales>& part) const {
+    return part ? CeilDiv(cols, part->block_cols) * part->value_bytes() : 0;
+  }
+  size_t scale_row_bytes() const { return RowBytesOf(scales) + RowBytesOf(factor); }
+  // Of a transposed tensor: its rows as the file has them.
+  TensorRef Untransposed() const {
+    TensorRef stored = *this;
+    stored.rows = cols;
+    stored.cols = rows * row_step;
+    stored.transposed = false;
+    stored.row_step = 1;
+    return stored;
   }
 
   int file = 0;  // Indexes ModelSpec::files.
@@ -44,8 +79,11 @@ struct TensorRef {
   uint8_t row_step = 1;
   uint8_t value_step = 1;
   uint8_t phase = 0;
-  // MXFP4 as safetensors has it: the blocks' scales lie apart, and a byte has two adjacent values.
+  Encoding encoding = Encoding::kPlain;  // With another, file_type is what it decodes to.
+  RawType raw = RawType::kNone;
   std::optional<Scales> scales;
+  std::optional<Scales> factor;  // A further scale, of whole rows.
+  bool factor_divides = false;
 
   bool operator==(const TensorRef&) const = default;
 };

@@ -5,6 +5,7 @@ add_library(shoal_compute STATIC
   forward/forward_pass.cc
   forward/model_runner.cc
   forward/layer_ops.cc
+  forward/ngram_reader.cc
   forward/sampler.cc
   forward/scratch.cc
   forward/state_cache.cc
@@ -17,6 +18,7 @@ add_library(shoal_compute STATIC
   offload/expert_streamer.cc
   offload/host_experts.cc
   offload/mailbox_shard.cc
+  weights/encoded_row.cc
   weights/expert_cache.cc
   weights/tensor_conversion.cc
   weights/tensor_reader.cc

@@ -57,11 +57,13 @@ class Model:
         read, products, attention = output["bytes"], sequences * output["multiply_adds"], 0.0
         for layer in layers:
             rows = sequences * tokens
-            window = layer["window"] or context + tokens
-            held, seen = min(context, window), min(context + tokens / 2, window)
-            read += layer["mixer"]["bytes"] + sequences * held * layer["position"]["bytes"]
+            read += layer["mixer"]["bytes"]
             products += rows * layer["mixer"]["multiply_adds"]
-            attention += rows * seen * layer["position"]["multiply_adds"]
+            for cache in layer["caches"]:
+                reach = cache["reach"] or context + tokens
+                read += sequences * min(context, reach) * cache["position"]["bytes"]
+                seen = min(context + tokens / 2, reach)
+                attention += rows * seen * cache["position"]["multiply_adds"]
             if layer is layers[-1]:
                 rows = sequences  # Only a sequence's last row is sampled.
             experts, top_k = layer["experts"], layer["top_k"]

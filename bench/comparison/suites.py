@@ -26,8 +26,18 @@ from comparison.server import Server
 Cells = Iterator[list[str]]
 Measure = Callable[[Server], float]
 
-MODELS = ("moe-q4k", "moe-q8", "dense-q4k", "ds-q2k", "ds-iq1s", "qwen35-q4k", "oss-mxfp4")
-GQA_MODEL, MLA_MODEL = "moe-q4k", "ds-q2k"
+MODELS = (
+    "moe-q4k",
+    "moe-q8",
+    "dense-q4k",
+    "ds-q2k",
+    "ds-iq1s",
+    "qwen35-q4k",
+    "oss-mxfp4",
+    "qwen4-q4k",
+    "gemma4-q4k",
+)
+GQA_MODEL, MLA_MODEL, SPARSE_MODEL = "moe-q4k", "ds-q2k", "qwen4-q4k"
 TRAINED_MODEL = "granite"
 REQUESTS = 16
 # llama.cpp's best for the rewrite, of those that docs/performance.md lists.
@@ -77,7 +87,7 @@ class Suites:
 
     def deep(self) -> Cells:
         """Decode after a long prompt, which each engine reads once and then finds in its cache."""
-        for kind, name in (("GQA", GQA_MODEL), ("MLA", MLA_MODEL)):
+        for kind, name in (("GQA", GQA_MODEL), ("MLA", MLA_MODEL), ("sparse", SPARSE_MODEL)):
             if name not in self.names:
                 continue
             model = self.model(name)

@@ -57,7 +57,7 @@ cluster::ModelHeader EncodeHeader(Checkpoint checkpoint) {
     tensor.set_file(info.file);
     tensor.set_offset(info.offset);
     tensor.set_type(static_cast<uint32_t>(info.type));
-    tensor.set_is_bytes(info.is_bytes);
+    tensor.set_raw_type(static_cast<uint32_t>(info.raw));
     tensor.mutable_shape()->Add(info.shape.begin(), info.shape.end());
   }
   checkpoint.metadata = std::move(sent);

@@ -131,6 +131,11 @@ absl::StatusOr<Assessment> Assess(const Problem& problem, const RunShape& shape,
   if (slices.size() != problem.devices()) {
     return absl::InvalidArgumentError("there must be a slice for each device");
   }
+  for (const Slice& slice : slices) {
+    if (slice.has_stage() && slice.first_layer > problem.last_stage_start) {
+      return absl::InvalidArgumentError("a stage cannot begin among layers that share their KV");
+    }
+  }
   Assessment result;
   Arrangement& plan = result.arrangement;
   plan.stages = StagesOf(slices);

@@ -18,6 +18,8 @@ struct Problem {
   Problem(const Problem&) = delete;
 
   int layers() const { return spec.layers.size(); }
+  // Where a stage may end at the latest, with so many after it.
+  int MostEnd(int later) const { return later == 0 ? layers() : last_stage_start + 1 - later; }
   int devices() const { return rig.devices.size(); }
   bool is_gpu(int device) const { return gpus[device]; }
   Footprint FootprintOn(int device, const Slice& slice, const RunShape& shape) const {
@@ -29,6 +31,7 @@ struct Problem {
   const Rig rig;
   const PlanRequest& request;
   const Predictor predictor;
+  const int last_stage_start = spec.last_stage_start();
   std::vector<bool> gpus;
   std::vector<double> token_seconds;  // By device, were it to hold the whole model.
   // By layer, then expert: its fraction of the layer's routes.

@@ -430,7 +430,10 @@ Score Dealer::Polish(const Layout& layout, Score score, Slices* slices) {
   return score;
 }
 
-Score Dealer::Judge(const Layout& layout) { return Deal(layout, coarse_, nullptr); }
+Score Dealer::Judge(const Layout& layout) {
+  if (!layout.stages.empty() && layout.stages.back().first > problem_.last_stage_start) return {};
+  return Deal(layout, coarse_, nullptr);
+}
 
 Assessment Dealer::Finish(const Layout& layout, const Lots& lots) {
   Slices slices(problem_.devices());

@@ -94,6 +94,19 @@ void ExplainDrafter(const ModelSpec& spec, const Rig& rig, Placement& placement)
   }
 }
 
+void ExplainWeights(const ModelSpec& spec, Placement& placement) {
+  placement.notes.insert(placement.notes.end(), spec.conversions.begin(), spec.conversions.end());
+  uint64_t bytes = 0;
+  for (const NgramTable& table : spec.ngrams) {
+    for (const TensorRef& part : table.parts) bytes += part.rows * part.stored_row_bytes();
+  }
+  if (bytes == 0) return;
+  placement.notes.push_back(absl::StrFormat(
+      "The n-gram table (%s) stays in its file, and the first stage reads each token's rows from "
+      "there. Give that worker the file on a fast disk; the prediction does not count those reads.",
+      FormatSize(bytes)));
+}
+
 PlanAttempt Attempt(const ModelSpec& spec, const Rig& rig, const PlanRequest& request) {
   if (absl::Status status = CheckPlanRequest(spec, request); !status.ok()) return {status};
   const int needed = request.split ? request.split->workers() : 1;
@@ -115,6 +128,7 @@ PlanAttempt Attempt(const ModelSpec& spec, const Rig& rig, const PlanRequest& re
       placement.notes = std::move(notes);
       ExplainDevices(rig, request, placement);
       ExplainDrafter(spec, rig, placement);
+      ExplainWeights(spec, placement);
       if (!spec.inferred.empty()) {
         placement.notes.push_back(
             "The model's file leaves these open, and --override changes them: " + spec.inferred);
@@ -136,6 +150,12 @@ absl::Status CheckPlanRequest(const ModelSpec& spec, const PlanRequest& request)
     return absl::InvalidArgumentError("--draft-tokens cannot go with --speculate off");
   if (!request.split) return absl::OkStatus();
   const Split& split = *request.split;
+  if (const int most = spec.last_stage_start() + 1;
+      split.stages > most && most < spec.layers.size()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--stages can be at most %d, since this model's last %d layers share their KV", most,
+        spec.layers.size() + 1 - most));
+  }
   if (split.stages < 1 || split.stages > spec.layers.size()) {
     return absl::InvalidArgumentError(
         absl::StrFormat("--stages is %d, but must be from 1 to this model's %d layers",

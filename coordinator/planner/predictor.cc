@@ -195,7 +195,7 @@ class Predictor::StepTimer {
   void HandOff(int from, int to) {
     const LinkSpeed& link = predictor_.rig_.LinkBetween(from, to);
     const double transfer =
-        step_.rows * predictor_.spec_.width * sizeof(float) / link.bytes_per_second;
+        step_.rows * predictor_.spec_.stream_width() * sizeof(float) / link.bytes_per_second;
     const int host = predictor_.speeds_[to].host;
     if (host != predictor_.speeds_[from].host) received_[host] += transfer;
     Wait(to, kLink, tuning::kCallSeconds + link.latency_seconds + transfer);
@@ -208,11 +208,15 @@ class Predictor::StepTimer {
     Run(owner, kWeights,
         times * (speed.layer_seconds + step_.rows * speed.row_seconds +
                  predictor_.Seconds(owner, work.dense, 1, step_.rows)));
-    const double seen =
-        work.window > 0 ? std::min(step_.context, 1.0 * work.window) : step_.context;
     // A recurrent state is read and written once, and each row decays, reads and updates it.
-    const double bytes = seen * work.kv_bytes + 2 * sizeof(float) * work.state_floats;
-    const double multiply_adds = seen * work.attention + 3 * work.state_floats;
+    double bytes = 2 * sizeof(float) * work.state_floats;
+    double multiply_adds = 3 * work.state_floats;
+    for (const CacheWork& cache : work.caches) {
+      const double seen =
+          cache.reach > 0 ? std::min(step_.context, 1.0 * cache.reach) : step_.context;
+      bytes += seen * cache.bytes;
+      multiply_adds += seen * cache.multiply_adds;
+    }
     Run(owner, kAttention,
         times * Blend(step_.sequences * bytes / speed.bytes,
                       step_.rows * multiply_adds / speed.attention));
@@ -364,12 +368,9 @@ Predictor::LayerWork Predictor::WorkOf(const LayerSpec& layer, KvType kv_type) {
       Add(module->AsMoe() != nullptr ? work.shared : work.dense, ffn);
     }
   }
-  if (layer.mixer) {
-    const StateSpec state = layer.mixer->state();
-    work.attention = state.query_heads * (state.kv.key_dim + state.kv.value_dim);
-    work.kv_bytes = 1.0 * KvPageBytes(state.KvIn(kv_type)) / kPageTokens;
-    work.window = state.window;
-    work.state_floats = state.slot_floats;
+  for (const StateSpec& state : layer.states()) {
+    work.state_floats += state.slot_floats;
+    if (state.kind != StateKind::kRecurrent) work.caches.push_back(CacheWorkOf(state, kv_type));
   }
   if (const MoeSpec* moe = layer.moe()) {
     const FfnShape shape = moe->experts[0].shape();

@@ -90,9 +90,7 @@ class Predictor {
     Work dense;
     Work shared;  // Runs while the shards work.
     Work expert;
-    double attention = 0;     // Multiply-adds for each row and position.
-    double kv_bytes = 0;      // For each position.
-    int window = 0;           // If not zero, the most positions.
+    std::vector<CacheWork> caches;
     double state_floats = 0;  // Recurrent.
     int experts = 0;
     int top_k = 0;

@@ -227,7 +227,7 @@ std::vector<std::pair<int, int>> SizesToTry(const Problem& problem) {
     return {{split->stages, split->workers()}};
   }
   std::vector<std::pair<int, int>> sizes;
-  const int most = std::min(problem.devices(), problem.layers());
+  const int most = std::min(problem.devices(), problem.last_stage_start + 1);
   const bool dense = problem.spec.first_moe() == nullptr;
   for (int stages = 1;; stages = std::min(most, stages + std::max(1, dense ? 0 : stages / 2))) {
     for (int used = stages;; used = std::min(problem.devices(), 2 * used)) {
@@ -253,7 +253,7 @@ Found Search(Dealer& dealer, double enough) {
   const auto sow = [&](const Devices& devices, int stages, bool neighbours) {
     int64_t memory = 0;
     for (const int device : devices) memory += dealer.Memory(device);
-    const bool last_hope = stages == problem.layers() || devices.size() == problem.devices();
+    const bool last_hope = stages > problem.last_stage_start || devices.size() == problem.devices();
     if (memory < needed * 0.9 && !last_hope && !problem.request.split &&
         !problem.request.allow_disk) {
       return;

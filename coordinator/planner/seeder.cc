@@ -91,8 +91,9 @@ bool Seeder::CutLayers(Layout& layout, Cut cut) {
   const int stages = layout.stages.size();
   if (cut == Cut::kEven) {
     for (int index = 0; index < stages; ++index) {
-      layout.stages[index].first = problem_.layers() * index / stages;
-      layout.stages[index].end = problem_.layers() * (index + 1) / stages;
+      layout.stages[index].first = index == 0 ? 0 : layout.stages[index - 1].end;
+      layout.stages[index].end =
+          std::min(problem_.layers() * (index + 1) / stages, problem_.MostEnd(stages - 1 - index));
     }
     return true;
   }
@@ -166,7 +167,7 @@ bool Seeder::TakeLayers(Layout& layout, double fullness, double time) {
                  1.000001 * time * slowest * before_.back() &&
              Fullness(stage.device, next, end) <= fullness;
     };
-    const int most = problem_.layers() - --later;
+    const int most = problem_.MostEnd(--later);
     int end = later == 0 ? most : next + 1;
     within = within && allows(end);
     while (end < most && allows(end + 1)) ++end;

@@ -6,12 +6,14 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "kernels/api/allocation.h"
 #include "kernels/api/device_memory.h"
 #include "kernels/api/operands.h"
+#include "kernels/api/portable_ops.h"
 #include "kernels/api/sampling.h"
 #include "kernels/api/shapes.h"
 
@@ -35,6 +37,8 @@ struct DeviceInfo {
 };
 
 class HostBus;
+
+using PortableOp = WithPortableOps<std::variant>;
 
 // A point in a device's queue.
 enum class Fence : uint64_t {};
@@ -99,7 +103,8 @@ class Device {
   // out[i] = scale * table[tokens[i]].
   virtual void Embed(const Matrix& table, DeviceSpan<const int32_t> tokens, float scale,
                      View out) = 0;
-  // Normalizes each head. `out` may be `x`.
+  // Normalizes each head. `weight` is for each head, for all of them in turn, or empty. `out` may
+  // be `x`.
   virtual void RmsNorm(View x, DeviceSpan<const float> weight, float epsilon, View out) = 0;
   // sum += scale * x.
   virtual void AddScaled(View x, float scale, View sum) = 0;
@@ -107,6 +112,8 @@ class Device {
   virtual void Gate(View gates, GateActivation activation, View x) = 0;
   // Rotates all of each head in place. `angles` is [rows][cols / 2] pairs of cosine and sine.
   virtual void Rope(View x, DeviceSpan<const float> angles, RopePairing pairing) = 0;
+
+  virtual void Run(const PortableOp& op) = 0;
 
   // A device on which each call costs a launch does each of these two in one, with the same bits.
   // `out` may be `x`.
@@ -137,15 +144,26 @@ class Device {
   virtual void PagedAttention(View queries, const PagedBatch& batch, const KvCache& cache,
                               const AttentionRule& rule, View out, DeviceBytes workspace) = 0;
 
+  // Chooses the groups with the highest sum over heads of weight * max(0, query . key), ties to the
+  // earlier one. Rows that see no more groups than the budget are left as they are.
+  virtual void SelectEntries(const IndexScan& scan, const Selection& selection,
+                             DeviceBytes workspace) = 0;
+  // PagedAttention, as if a row's entries were the positions up to its own: the rule's window, the
+  // selected groups, and then any entries of its unfinished group. The caches are sparse.
+  virtual void SparseAttention(View queries, const SparseKv& kv, const AttentionRule& rule,
+                               View out, DeviceBytes workspace) = 0;
+
   // In these two, a NaN or infinity also reaches the sequence's state, and so its later rows.
   // out = silu(each column's convolution over the sequence). `x` has one head, and is not `out`.
-  // `taps` is [x.cols][2 to kMostConvTaps], oldest first. A slot has ConvStateFloats.
-  virtual void CausalConv(View x, DeviceSpan<const float> taps, const RecurrentBatch& batch,
-                          View out) = 0;
+  // `taps` is [x.cols][2 or more], oldest first, for rows that are `dilation` apart. A slot has
+  // ConvStateFloats for the rows that they span.
+  virtual void CausalConv(View x, DeviceSpan<const float> taps, int dilation,
+                          const RecurrentBatch& batch, View out) = 0;
   // The gated delta rule. For each token in turn, with q and k scaled to length one:
   //   S *= exp(decay_scale * softplus(decays + decay_bias))
   //   S += k (sigmoid(betas) * (v - k S))
   //   out = q S / sqrt(key_dim)
+  // With a bound, the exponent is decay_bound * sigmoid(-decay_scale * (decays + decay_bias)).
   // It may overwrite queries, keys, decays and betas. A slot has DeltaStateFloats.
   virtual void DeltaRule(const DeltaRuleBatch& operands, const RecurrentBatch& batch,
                          DeviceBytes workspace) = 0;

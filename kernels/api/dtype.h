@@ -35,6 +35,10 @@ enum class DType : uint8_t {
   kIQ1_M = 29,
   kBF16 = 30,
   kMXFP4 = 39,
+  // Shoal's own, which holds NVFP4: a float scale, 16 int8 scales of runs, and MXFP4's codes.
+  kFP4_K = 250,
+  // Its own too, for the types of one and two bits: a half scale, and codes from -1 to 2.
+  kQ2_B = 251,
 };
 
 struct DTypeInfo {
@@ -68,11 +72,13 @@ inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {DType::kIQ4_NL, "IQ4_NL", 32, 18},
     {DType::kIQ4_XS, "IQ4_XS", 256, 136},
     {DType::kMXFP4, "MXFP4", 32, 17},
+    {DType::kFP4_K, "FP4_K", 256, 148},
+    {DType::kQ2_B, "Q2_B", 32, 10},
 });
 
 constexpr std::optional<DType> DTypeFromId(uint32_t id) {
   for (const DTypeInfo& info : kDTypes) {
-    if (static_cast<uint32_t>(info.type) == id) return info.type;
+    if (static_cast<uint32_t>(info.type) == id && info.type < DType::kFP4_K) return info.type;
   }
   return std::nullopt;
 }

@@ -17,6 +17,12 @@ struct Product {
   View out;
 };
 
+// A head's part of the weight that RmsNorm takes, or null if there is none.
+SHOAL_INLINE const float* WeightOfHead(DeviceSpan<const float> weight, int cols, int head) {
+  if (weight.empty()) return nullptr;
+  return weight.data + (weight.size > static_cast<size_t>(cols) ? head * cols : 0);
+}
+
 // Heads to normalize in place, unless `weight` is empty, and then to rotate. The two views are
 // parts of the same heads.
 struct RotatedHeads {
@@ -58,6 +64,35 @@ struct AttentionRule {
   }
 };
 
+// The groups of `group` tokens that each row attends to: all that are whole at its position, or the
+// best `budget` of them.
+struct Selection {
+  // For each row that must choose: `budget` indexes of groups, rising, as the bits of int32.
+  View chosen;
+  int group = 1;
+  int budget = 0;
+};
+
+// Indexers are no larger, so that their queries fit a card's shared memory.
+inline constexpr int kMostIndexDim = 256;
+inline constexpr int kMostIndexFloats = 12288;
+
+struct IndexScan {
+  View queries;  // Their size is a multiple of 8.
+  View weights;  // A column for each head of the queries. Without data, ones.
+  PagedBatch batch;
+  KvCache keys;  // Sparse, of f16, with one head, and with an entry for each group.
+};
+
+struct SparseKv {
+  PagedBatch batch;
+  KvCache cache;
+  Selection selection;
+  // Only if the rule has a window. It has the shape of `cache`, but a ratio of one.
+  PagedBatch window_batch;
+  KvCache window_cache;
+};
+
 // The state that a span starts from, and where it leaves its own.
 struct StateSlots {
   int32_t from;  // -1 for zeros. Left untouched, unless it is `to`.
@@ -84,11 +119,13 @@ struct DeltaRuleBatch {
   View queries;  // These two have key_heads heads,
   View keys;
   View values;  // and this, like `out`, has value_heads.
-  View decays;  // These two have one head, with a column for each value head.
+  // These two have one head, with a column for each value head; or for each of its key_dim decays.
+  View decays;
   View betas;
-  DeviceSpan<const float> decay_bias;   // By value head.
-  DeviceSpan<const float> decay_scale;  // Likewise: -exp(A_log).
+  DeviceSpan<const float> decay_bias;   // As a row of `decays`.
+  DeviceSpan<const float> decay_scale;  // By value head: -exp(A_log).
   View out;
+  float decay_bound = 0;  // Zero, or below.
 };
 
 struct ExpertBatch {

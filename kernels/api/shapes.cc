@@ -7,6 +7,7 @@
 #include "kernels/cuda/attention_splits.h"
 #include "kernels/quant/activations.h"
 #include "kernels/recurrence.h"
+#include "kernels/sparse.h"
 
 namespace shoal {
 namespace {
@@ -55,7 +56,9 @@ size_t ConvStateFloats(int channels, int taps) {
 
 size_t KvPageBytes(const KvShape& shape) {
   const int dims = shape.key_dim + (shape.values_in_keys ? 0 : shape.value_dim);
-  return FileRowBytes(StorageType(shape.type), dims) * shape.heads * kPageTokens;
+  constexpr size_t kWidestLoad = 16;
+  return RoundUp(FileRowBytes(StorageType(shape.type), dims) * shape.page_entries(), kWidestLoad) *
+         shape.heads;
 }
 
 size_t MatMulWorkspaceBytes(int rows, int heads, int cols, int /*threads*/) {
@@ -69,7 +72,13 @@ size_t FfnWorkspaceBytes(const FfnShape& shape, int rows, int experts, int top_k
 size_t AttentionWorkspaceBytes(const KvShape& shape, int rows, int heads, int context,
                                int threads) {
   return std::max(Measure<AttentionWorkspace>(shape, threads),
-                  cuda::SplitWorkspaceBytes(shape, rows, heads, context));
+                  cuda::SplitWorkspaceBytes(shape, rows, heads, context)) +
+         (shape.sparse ? RowSpansBytes(rows) : 0);
+}
+
+size_t SelectionWorkspaceBytes(const KvShape& keys, int rows, int context) {
+  return RoundUp(sizeof(float) * std::min(rows, kSelectionRows) * ScoreStride(context / keys.ratio),
+                 kDeviceAlignment);
 }
 
 // The host's devices work in their operands, and a card in shared memory.

@@ -33,6 +33,8 @@ enum class FfnActivation : uint8_t {
   kSilu,  // silu(gate) * up
   // g * sigmoid(alpha * g) * (u + 1), with g = min(gate, limit) and u = clamp(up, -limit, limit).
   kClampedSilu,
+  kLimitedSilu,  // silu(g) * u, with the same g and u.
+  kGelu,         // gelu(gate) * up, by the tanh formula.
 };
 
 // down(activation(gate x, up x)). Its three packed matrices lie in that order in one slot. If it is
@@ -73,7 +75,7 @@ enum class GateActivation : uint8_t { kSigmoid, kSilu };
 enum class HeadSharing : uint8_t { kGrouped, kTiled };
 
 inline constexpr int kMostDeltaKeyDim = 256;
-inline constexpr int kMostConvTaps = 8;
+inline constexpr int kMostConvTaps = 10;  // With the gaps between dilated ones.
 
 // A gated delta net's heads. Each value head's state is a matrix of key_dim by value_dim.
 struct DeltaShape {
@@ -82,6 +84,7 @@ struct DeltaShape {
   int key_dim;      // At most kMostDeltaKeyDim.
   int value_dim;
   HeadSharing sharing = HeadSharing::kGrouped;
+  bool decay_by_dim = false;  // Each key dimension has its own decay, and not only each head.
 
   bool operator==(const DeltaShape&) const = default;
 };
@@ -100,6 +103,13 @@ struct KvShape {
   int value_dim;
   // Latent attention stores keys alone: a value is the first `value_dim` numbers of its key.
   bool values_in_keys = false;
+  // Its entries are read one by one, by SelectEntries and SparseAttention.
+  bool sparse = false;
+  // A sparse cache may have an entry for only the last of each so many tokens, in that token's
+  // page. This divides kPageTokens, or is a multiple of it.
+  int ratio = 1;
+
+  SHOAL_INLINE int page_entries() const { return ratio < kPageTokens ? kPageTokens / ratio : 1; }
 
   bool operator==(const KvShape&) const = default;
 };
@@ -116,7 +126,7 @@ enum class RopePairing : uint8_t { kAdjacent, kHalves };
 
 // How router logits become experts and weights.
 struct RoutingRule {
-  enum class Score : uint8_t { kSoftmax, kSigmoid };
+  enum class Score : uint8_t { kSoftmax, kSigmoid, kRootSoftplus };
   enum class GroupScore : uint8_t { kBest, kSumOfBestTwo };
 
   int top_k = 0;
@@ -133,7 +143,9 @@ struct RoutingRule {
 size_t MatMulWorkspaceBytes(int rows, int heads, int cols, int threads);
 // For Ffn (one expert, top_k of one) and Experts.
 size_t FfnWorkspaceBytes(const FfnShape& shape, int rows, int experts, int top_k, int threads);
+// `context` is the most entries that a row sees.
 size_t AttentionWorkspaceBytes(const KvShape& shape, int rows, int heads, int context, int threads);
+size_t SelectionWorkspaceBytes(const KvShape& keys, int rows, int context);
 size_t DeltaRuleWorkspaceBytes(const DeltaShape& shape, int rows, int threads);
 
 }  // namespace shoal

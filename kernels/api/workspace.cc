@@ -19,7 +19,10 @@ AttentionScratch TakeScratch(Arena& arena, const KvShape& shape) {
   return {arena.Take<float>(kQueryBlock * shape.key_dim),
           arena.Take<float>(kQueryBlock * kTilePositions),
           arena.Take<float>(kPageTokens * std::max(shape.key_dim, PaddedValueDim(shape))),
-          TakeState(arena, shape), TakeState(arena, shape)};
+          TakeState(arena, shape),
+          TakeState(arena, shape),
+          arena.Take<std::byte>(
+              shape.sparse ? kTilePositions / kPageTokens * GatheredPageBytes(shape) : 0)};
 }
 
 template <typename Taker>
@@ -47,6 +50,10 @@ FfnWorkspace::FfnWorkspace(Arena& arena, const FfnShape& shape, size_t rows, siz
           rows * top_k * ActivationRowBytes(ActivationFormat::kInt8By32, shape.hidden))) {}
 
 int PaddedValueDim(const KvShape& shape) { return RoundUp(shape.value_dim, 32); }
+
+size_t GatheredPageBytes(const KvShape& shape) {
+  return KvPageBytes({shape.type, 1, shape.key_dim, shape.value_dim, shape.values_in_keys});
+}
 
 AttentionWorkspace::AttentionWorkspace(Arena& arena, const KvShape& shape, int threads)
     : shape_(shape),

@@ -76,6 +76,7 @@ struct AttentionScratch {
   float* page;     // One page's keys or values, decoded.
   SoftmaxState tile;
   SoftmaxState merged;
+  std::byte* gathered;  // For a sparse cache: a tile of one head, as pages of a dense one.
 };
 
 struct TileTask {
@@ -84,6 +85,8 @@ struct TileTask {
 };
 
 int PaddedValueDim(const KvShape& shape);
+// Of one head of a dense cache with such entries.
+size_t GatheredPageBytes(const KvShape& shape);
 
 class AttentionWorkspace {
  public:

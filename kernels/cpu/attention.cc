@@ -7,6 +7,7 @@
 #include "common/rounding.h"
 #include "kernels/api/workspace.h"
 #include "kernels/cpu/for_each_row.h"
+#include "kernels/host/entry_cache.h"
 #include "kernels/quant/row_codec.h"
 
 namespace shoal::cpu {
@@ -22,12 +23,6 @@ class PageLayout {
         values_offset_(kPageTokens *
                        FileRowBytes(StorageType(cache.shape.type), cache.shape.key_dim)) {}
 
-  const SequenceSpan& SequenceOf(int row) const {
-    const SequenceSpan* first = batch_.sequences.data;
-    return *std::partition_point(
-        first, first + batch_.sequences.size,
-        [row](const SequenceSpan& span) { return span.first_row + span.rows <= row; });
-  }
   std::byte* Keys(const SequenceSpan& sequence, int position, int head) const {
     return pages_ + batch_.pages.data[sequence.first_page + position / kPageTokens] * page_bytes_ +
            head * head_bytes_;
@@ -42,6 +37,12 @@ class PageLayout {
   size_t values_offset_;
 };
 
+// `encoded` is a block of Q8_0.
+void PutKeyBlock(const std::byte* encoded, int token, KeyBlock& block) {
+  std::memcpy(&block.scales[token], encoded, 2);
+  for (int i = 0; i < 32; ++i) block.codes[i][token] = static_cast<int8_t>(encoded[2 + i]);
+}
+
 void StoreKey(const RowKernels& kernels, const KvShape& shape, const float* key, int token,
               std::byte* keys) {
   for (int first = 0; first < shape.key_dim; first += 32) {
@@ -54,12 +55,42 @@ void StoreKey(const RowKernels& kernels, const KvShape& shape, const float* key,
     } else {
       std::byte encoded[FileRowBytes(DType::kQ8_0, 32)];
       EncodeRow(DType::kQ8_0, std::span(key + first, 32), encoded);
-      KeyBlock& block = reinterpret_cast<KeyBlock*>(keys)[first / 32];
-      std::memcpy(&block.scales[token], encoded, 2);
-      for (int i = 0; i < 32; ++i) block.codes[i][token] = static_cast<int8_t>(encoded[2 + i]);
+      PutKeyBlock(encoded, token, reinterpret_cast<KeyBlock*>(keys)[first / 32]);
     }
   }
 }
+
+// Lays a row's entries from `first` on out as a page of a dense cache. Any past its last repeat
+// that.
+void GatherPage(const AttentionKernels& kernels, const SparseRow& row, int head, int first,
+                std::byte* page) {
+  const KvShape& shape = row.cache().shape();
+  const size_t key_bytes = FileRowBytes(row.cache().type(), shape.key_dim);
+  const size_t value_bytes =
+      shape.values_in_keys ? 0 : FileRowBytes(row.cache().type(), shape.value_dim);
+  const std::byte* entries[kPageTokens];
+  for (int token = 0; token < kPageTokens; ++token) {
+    entries[token] = row.key(head, std::min(first + token, row.count() - 1));
+    for (size_t at = 0; at < key_bytes + value_bytes; at += kDeviceAlignment)
+      __builtin_prefetch(entries[token] + at);
+  }
+  if (shape.type == KvType::kF16) kernels.transpose_keys(entries, shape.key_dim, page);
+  for (int token = 0; token < kPageTokens; ++token) {
+    for (int block = 0; shape.type == KvType::kQ8_0 && block < shape.key_dim / 32; ++block) {
+      PutKeyBlock(entries[token] + FileRowBytes(DType::kQ8_0, 32 * block), token,
+                  reinterpret_cast<KeyBlock*>(page)[block]);
+    }
+    std::memcpy(page + kPageTokens * key_bytes + token * value_bytes, entries[token] + key_bytes,
+                value_bytes);
+  }
+}
+
+// For sparse attention, each sequence of a job is one row's entries, and its first_page is the
+// index of the row's real span.
+struct SparseSource {
+  const SparseKv& kv;
+  int window;
+};
 
 // Up to kQueryBlock queries of one sequence that share a KV head. A sequence's queries for that
 // head are numbered by row, then by query head.
@@ -75,8 +106,10 @@ struct QueryBlock {
 class AttentionJob {
  public:
   AttentionJob(const AttentionKernels& kernels, View queries, const PagedBatch& batch,
-               const KvCache& cache, const AttentionRule& rule, View out)
+               const KvCache& cache, const AttentionRule& rule, View out,
+               const SparseSource* sparse = nullptr)
       : kernels_(kernels),
+        sparse_(sparse),
         queries_(queries),
         out_(out),
         sequences_(batch.sequences.data, batch.sequences.size),
@@ -143,11 +176,20 @@ class AttentionJob {
       tile.visible[i] = std::min(kTilePositions, position + 1 - start);
     }
     tile.first_page = tile.hidden[tile.first_query] / kPageTokens;
-    for (int page = tile.first_page; page * kPageTokens < tile.visible[tile.end_query - 1];
-         ++page) {
-      tile.keys[page] = layout_.Keys(*block.sequence, start + page * kPageTokens, block.kv_head);
+    const int pages = CeilDiv(tile.visible[tile.end_query - 1], kPageTokens);
+    if (sparse_ != nullptr) {
+      const SparseRow row(sparse_->kv, sparse_->window, block.sequence->first_page,
+                          block.sequence->first_row);
+      for (int page = 0; page < pages; ++page) {
+        std::byte* to = scratch.gathered + page * GatheredPageBytes(shape_);
+        GatherPage(kernels_, row, block.kv_head, start + page * kPageTokens, to);
+        tile.keys[page] = to;
+      }
+    } else {
+      for (int page = tile.first_page; page < pages; ++page)
+        tile.keys[page] = layout_.Keys(*block.sequence, start + page * kPageTokens, block.kv_head);
     }
-    tile.next_keys = index + 1 < block.end_tile
+    tile.next_keys = sparse_ == nullptr && index + 1 < block.end_tile
                          ? layout_.Keys(*block.sequence, start + kTilePositions, block.kv_head)
                          : tile.keys[tile.first_page];
     kernels_.attend(tile, scratch, out);
@@ -194,6 +236,7 @@ class AttentionJob {
   }
 
   const AttentionKernels& kernels_;
+  const SparseSource* sparse_;
   View queries_;
   View out_;
   std::span<const SequenceSpan> sequences_;
@@ -244,6 +287,10 @@ void AttendByTile(const AttentionJob& job, ThreadPool& pool, const AttentionWork
   }
 }
 
+void Attend(const AttentionJob& job, ThreadPool& pool, const AttentionWorkspace& room) {
+  (job.NeedsSplitting(pool.threads()) ? AttendByTile : AttendByBlock)(job, pool, room);
+}
+
 }  // namespace
 
 void StoreKv(const KernelSet& kernels, ThreadPool& pool, View keys, View values,
@@ -252,8 +299,13 @@ void StoreKv(const KernelSet& kernels, ThreadPool& pool, View keys, View values,
   const PageLayout layout(batch, cache);
   const size_t value_bytes = FileRowBytes(StorageType(shape.type), shape.value_dim);
   ForEachHead(pool, keys, [&](int row, int head) {
-    const SequenceSpan& sequence = layout.SequenceOf(row);
+    const int span = SpanOfRow(batch, row);
+    const SequenceSpan& sequence = batch.sequences.data[span];
     const int position = sequence.first_position + row - sequence.first_row;
+    if (shape.sparse) {
+      return EntryCache(cache, batch, span)
+          .Store(head, position, keys.at(row, head), values.at(row, head));
+    }
     std::byte* page = layout.Keys(sequence, position, head);
     StoreKey(*kernels.rows, shape, keys.at(row, head), position % kPageTokens, page);
     if (shape.values_in_keys) return;
@@ -273,8 +325,23 @@ void PagedAttention(const KernelSet& kernels, ThreadPool& pool, View queries,
   if (queries.rows == 0) return;
   Arena arena(workspace.data);
   const AttentionWorkspace room(arena, cache.shape, pool.threads());
-  const AttentionJob job(*kernels.attention, queries, batch, cache, rule, out);
-  (job.NeedsSplitting(pool.threads()) ? AttendByTile : AttendByBlock)(job, pool, room);
+  Attend({*kernels.attention, queries, batch, cache, rule, out}, pool, room);
+}
+
+void SparseAttention(const KernelSet& kernels, ThreadPool& pool, View queries, const SparseKv& kv,
+                     const AttentionRule& rule, View out, DeviceBytes workspace) {
+  if (queries.rows == 0) return;
+  Arena arena(workspace.data);
+  auto* spans = arena.Take<SequenceSpan>(queries.rows);
+  for (int row = 0; row < queries.rows; ++row) {
+    const int span = SpanOfRow(kv.batch, row);
+    spans[row] = {row, 1, SparseRow(kv, rule.window, span, row).count() - 1, span};
+  }
+  const AttentionWorkspace room(arena, kv.cache.shape, pool.threads());
+  const PagedBatch rows{{spans, static_cast<size_t>(queries.rows)}};
+  const SparseSource source{kv, rule.window};
+  Attend({*kernels.attention, queries, rows, kv.cache, {rule.scale, 0, rule.sinks}, out, &source},
+         pool, room);
 }
 
 }  // namespace shoal::cpu

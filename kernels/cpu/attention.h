@@ -5,7 +5,7 @@
 #include "kernels/cpu/kernel_set.h"
 #include "kernels/cpu/thread_pool.h"
 
-// Device::StoreKv and Device::PagedAttention, on a pool's threads.
+// Device::StoreKv, PagedAttention and SparseAttention, on a pool's threads.
 namespace shoal::cpu {
 
 void StoreKv(const KernelSet& kernels, ThreadPool& pool, View keys, View values,
@@ -13,6 +13,8 @@ void StoreKv(const KernelSet& kernels, ThreadPool& pool, View keys, View values,
 void PagedAttention(const KernelSet& kernels, ThreadPool& pool, View queries,
                     const PagedBatch& batch, const KvCache& cache, const AttentionRule& rule,
                     View out, DeviceBytes workspace);
+void SparseAttention(const KernelSet& kernels, ThreadPool& pool, View queries, const SparseKv& kv,
+                     const AttentionRule& rule, View out, DeviceBytes workspace);
 
 }  // namespace shoal::cpu
 

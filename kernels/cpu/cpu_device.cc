@@ -11,6 +11,7 @@
 #include "kernels/cpu/packing.h"
 #include "kernels/cpu/products.h"
 #include "kernels/cpu/recurrence.h"
+#include "kernels/cpu/selection.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/host/expert_choice.h"
 #include "kernels/host/host_device.h"
@@ -47,7 +48,8 @@ class CpuDevice final : public HostDevice {
 
   void RmsNorm(View x, DeviceSpan<const float> weight, float epsilon, View out) override {
     ForEachHead(*pool_, x, [&](int row, int head) {
-      kernels_.rows->rms_norm(x.at(row, head), weight.data, x.cols, epsilon, out.at(row, head));
+      kernels_.rows->rms_norm(x.at(row, head), WeightOfHead(weight, x.cols, head), x.cols, epsilon,
+                              out.at(row, head));
     });
   }
 
@@ -87,9 +89,29 @@ class CpuDevice final : public HostDevice {
     cpu::PagedAttention(kernels_, *pool_, queries, batch, cache, rule, out, workspace);
   }
 
-  void CausalConv(View x, DeviceSpan<const float> taps, const RecurrentBatch& batch,
+  void SelectEntries(const IndexScan& scan, const Selection& selection,
+                     DeviceBytes workspace) override {
+    cpu::SelectEntries(kernels_, *pool_, scan, selection, workspace);
+  }
+
+  void SparseAttention(View queries, const SparseKv& kv, const AttentionRule& rule, View out,
+                       DeviceBytes workspace) override {
+    cpu::SparseAttention(kernels_, *pool_, queries, kv, rule, out, workspace);
+  }
+
+  void Run(const PortableOp& op) override {
+    const auto run = [&](const auto& one) {
+      const OpExtent extent = one.Extent();
+      ForEachRow(*pool_, extent.rows * extent.parts, int64_t{4} * extent.values, [&](int i) {
+        kernels_.rows->portable(op.index(), &one, i / extent.parts, i % extent.parts);
+      });
+    };
+    std::visit(run, op);
+  }
+
+  void CausalConv(View x, DeviceSpan<const float> taps, int dilation, const RecurrentBatch& batch,
                   View out) override {
-    cpu::CausalConv(kernels_, *pool_, x, taps, batch, out);
+    cpu::CausalConv(kernels_, *pool_, x, taps, dilation, batch, out);
   }
 
   void DeltaRule(const DeltaRuleBatch& operands, const RecurrentBatch& batch,

@@ -60,7 +60,8 @@ struct ConvBlock {
   View out;
   const float* taps;
   int tap_count;
-  // States are the last tap_count - 1 rows, oldest first.
+  int dilation;
+  // States are the last (tap_count - 1) * dilation rows, oldest first.
   const float* from;
   float* to;
   int state_stride;
@@ -71,11 +72,12 @@ struct DeltaBlock {
   View queries;
   View keys;
   View values;
-  View decays;
+  View decays;  // One column, or one for each key dimension.
   View betas;
   View out;
   const float* from;
   float* to;
+  bool decay_by_dim;
 };
 
 struct RowKernels {
@@ -83,9 +85,8 @@ struct RowKernels {
   void (*add_scaled)(const float* x, float scale, int count, float* sum);
   void (*rope)(float* x, const float* angles, int count, RopePairing pairing);
   void (*quantize)(const float* x, int count, ActivationFormat format, std::byte* out);
-  void (*silu_times)(const float* gate, const float* up, int count, float* out);
-  void (*clamped_silu_times)(const float* gate, const float* up, float alpha, float limit,
-                             int count, float* out);
+  void (*activate)(const FfnShape& shape, const float* gate, const float* up, int count,
+                   float* out);
   void (*gate)(const float* gates, int gate_count, GateActivation activation, int count, float* x);
   void (*shifted_exp)(const float* x, int count, float shift, float divisor, float* out);
   void (*to_bf16)(const float* x, int count, uint16_t* out);
@@ -93,6 +94,8 @@ struct RowKernels {
   void (*score_experts)(float* logits, int count, RoutingRule::Score score);
   void (*combine)(const uint16_t* outputs, const float* weights, int top_k, int count, float scale,
                   float* sum);
+  // `kind` is the operation's index in a PortableOp.
+  void (*portable)(size_t kind, const void* op, int row, int part);
 };
 
 struct AttentionKernels {
@@ -102,6 +105,10 @@ struct AttentionKernels {
   void (*merge)(const SoftmaxState& tile, int first_query, int end_query, int padded_dims,
                 const SoftmaxState& merged);
   void (*finish)(const float* weighted, float total, int dims, float* out);
+  // Turns kPageTokens entries of halves into the keys of a page.
+  void (*transpose_keys)(const std::byte* const* entries, int dims, std::byte* keys);
+  // Writes kPageTokens index scores, for one row's heads against such keys. `weights` may be null.
+  void (*score_index)(const std::byte* keys, View queries, const float* weights, float* scores);
 };
 
 struct RecurrentKernels {

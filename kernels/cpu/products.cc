@@ -238,12 +238,7 @@ void Products::RunFfn(const FfnJob& job, const Store& store) const {
     add_bias(run, up_bias, panel, count, ups);
     for (int t = 0; t < run.count; ++t) {
       float* to = hidden.at(run.first + t) + panel * kPanelRows;
-      if (shape.activation == FfnActivation::kSilu) {
-        kernels_.rows->silu_times(gates.values[t], ups.values[t], count, to);
-      } else {
-        kernels_.rows->clamped_silu_times(gates.values[t], ups.values[t], shape.alpha, shape.limit,
-                                          count, to);
-      }
+      kernels_.rows->activate(shape, gates.values[t], ups.values[t], count, to);
     }
   });
 

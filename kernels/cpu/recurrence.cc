@@ -35,19 +35,21 @@ View Part(View x, const SequenceSpan& sequence, int head, int first_col, int col
 }  // namespace
 
 void CausalConv(const KernelSet& kernels, ThreadPool& pool, View x, DeviceSpan<const float> taps,
-                const RecurrentBatch& batch, View out) {
+                int dilation, const RecurrentBatch& batch, View out) {
   const int count = static_cast<int>(taps.size / x.cols);
   const auto convolve = [&](int block, const SequenceSpan& sequence, const float* from, float* to) {
     const int first = block * kConvBlockCols;
     const int cols = std::min(kConvBlockCols, x.cols - first);
     if (from == nullptr) {
-      for (int i = 0; i + 1 < count; ++i) std::fill_n(to + i * x.cols + first, cols, 0.0F);
+      for (int i = 0; i < (count - 1) * dilation; ++i)
+        std::fill_n(to + i * x.cols + first, cols, 0.0F);
       from = to;
     }
     kernels.recurrent->convolve({.x = Part(x, sequence, 0, first, cols),
                                  .out = Part(out, sequence, 0, first, cols),
                                  .taps = taps.data + first * count,
                                  .tap_count = count,
+                                 .dilation = dilation,
                                  .from = from + first,
                                  .to = to + first,
                                  .state_stride = x.cols});
@@ -63,6 +65,7 @@ void DeltaRule(const KernelSet& kernels, ThreadPool& pool, const DeltaRuleBatch&
   ForEachRow(pool, rows, int64_t{2} * shape.key_heads * shape.key_dim,
              [&](int row) { kernels.recurrent->prepare_delta_row(operands, row); });
 
+  const int decays = shape.decay_by_dim ? shape.key_dim : 1;
   const int per_head = DeltaBlocksPerHead(shape);
   const size_t floats = DeltaBlockFloats(shape);
   const auto advance = [&](int block, const SequenceSpan& sequence, const float* from, float* to) {
@@ -81,11 +84,12 @@ void DeltaRule(const KernelSet& kernels, ThreadPool& pool, const DeltaRuleBatch&
         {.queries = Part(operands.queries, sequence, key_head, 0, shape.key_dim),
          .keys = Part(operands.keys, sequence, key_head, 0, shape.key_dim),
          .values = Part(operands.values, sequence, head, first, cols),
-         .decays = Part(operands.decays, sequence, 0, head, 1),
+         .decays = Part(operands.decays, sequence, 0, head * decays, decays),
          .betas = Part(operands.betas, sequence, 0, head, 1),
          .out = Part(operands.out, sequence, head, first, cols),
          .from = from,
-         .to = to});
+         .to = to,
+         .decay_by_dim = shape.decay_by_dim});
   };
   ForEachBlock(pool, batch, shape.value_heads * per_head,
                rows * static_cast<int64_t>(DeltaStateFloats(shape)), advance);

@@ -9,7 +9,7 @@
 namespace shoal::cpu {
 
 void CausalConv(const KernelSet& kernels, ThreadPool& pool, View x, DeviceSpan<const float> taps,
-                const RecurrentBatch& batch, View out);
+                int dilation, const RecurrentBatch& batch, View out);
 void DeltaRule(const KernelSet& kernels, ThreadPool& pool, const DeltaRuleBatch& operands,
                const RecurrentBatch& batch);
 

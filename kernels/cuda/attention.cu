@@ -246,9 +246,69 @@ class Softmax {
 // Shared memory has a fragment of scores for each warp of a wide team, any queries, and the stages.
 SHOAL_INLINE int ScoreWords(int team, int warps) { return team == 1 ? 0 : warps * kWarpLanes; }
 
-template <int kTeam, int kCols>
-__global__ void __launch_bounds__(kMostWarps* kWarpLanes, kCols <= 32 ? 2 : 1)
-    AttendKernel(AttentionJob p, const __grid_constant__ Prologue prologue) {
+// In place of SparseEntries, for a dense cache.
+struct EveryEntry {};
+
+// Where the pages of a block's sequence lie. KeysOf(page) gives each token's PanelRow.
+class DensePages {
+ public:
+  __device__ __forceinline__ DensePages(const AttentionJob& p, EveryEntry /*entries*/,
+                                        const SequenceSpan& sequence, int first_page, int end_page)
+      : p_(p),
+        table_(p.kv.table + sequence.first_page),
+        end_page_(end_page),
+        next_id_(table_[first_page]) {}
+
+  // For each page in turn.
+  __device__ __forceinline__ auto KeysOf(int page) {
+    std::byte* panel = p_.kv.keys(next_id_, blockIdx.y);
+    if (page + 1 < end_page_) next_id_ = table_[page + 1];
+    return [panel](int token) { return PanelRow{panel, token}; };
+  }
+  __device__ __forceinline__ void PrefetchNext() const {
+    PrefetchHead(p_.kv, next_id_, blockIdx.y);
+  }
+
+ private:
+  const AttentionJob& p_;
+  const int32_t* table_;
+  int end_page_;
+  int next_id_;  // Read a page early, so that no copy waits for it.
+};
+
+// The same for one row's entries, 32 at a time.
+class GatheredPages {
+ public:
+  __device__ __forceinline__ GatheredPages(const AttentionJob& /*p*/, const SparseEntries& sparse,
+                                           const SequenceSpan& row, int /*first_page*/,
+                                           int /*end_page*/)
+      : sparse_(sparse), span_(row.first_page), row_(row.first_row) {}
+
+  __device__ __forceinline__ auto KeysOf(int page) const {
+    return [this, page](int token) {
+      const SeenEntries seen = sparse_.Seen(span_, row_);
+      const int i = Smaller(page * kPageTokens + token, seen.count() - 1);
+      const auto in = [&](const KvPages& kv) {
+        return kv.KeyOf(kv.sequences[span_].first_page, blockIdx.y, seen.Entry(i));
+      };
+      return seen.InWindow(i) ? in(sparse_.window_kv) : in(sparse_.kv);
+    };
+  }
+  __device__ __forceinline__ void PrefetchNext() const {}
+
+ private:
+  const SparseEntries& sparse_;
+  int span_;
+  int row_;
+};
+
+template <typename Entries>
+constexpr bool kIsSparse = std::is_same_v<Entries, SparseEntries>;
+
+template <int kTeam, int kCols, typename Entries>
+__global__ void __launch_bounds__(kMostWarps* kWarpLanes,
+                                  kCols <= 32 && !kIsSparse<Entries> ? 2 : 1)
+    AttendKernel(AttentionJob p, const Entries entries, const __grid_constant__ Prologue prologue) {
   constexpr bool kHoldsQueries = HoldsQueries(kTeam, kTeam * kCols);
   RunPrologue(prologue);
   const KvShape& shape = p.kv.shape;
@@ -278,19 +338,19 @@ __global__ void __launch_bounds__(kMostWarps* kWarpLanes, kCols <= 32 ? 2 : 1)
   const int values_offset = shape.values_in_keys ? 0 : kPageTokens * key_stride;
   const int value_stride = shape.values_in_keys ? key_stride : TileStride(shape.value_dim);
 
-  const int32_t* table = p.kv.table + tile.sequence().first_page;
-  int next_id = table[first_page];  // Read a page early, so that no copy waits for it.
+  std::conditional_t<kIsSparse<Entries>, GatheredPages, DensePages> pages(
+      p, entries, tile.sequence(), first_page, end_page);
   const auto load = [&](int page) {
-    const int id = next_id;
-    if (page + 1 < end_page) next_id = table[page + 1];
+    const auto key_of = pages.KeysOf(page);
     const TokenRange tokens = {first_seen - page * kPageTokens, positions - page * kPageTokens};
-    LoadPanel(shape.type, p.kv.keys(id, blockIdx.y), shape.key_dim, tokens, stage(page));
+    LoadPanel(shape.type, key_of, shape.key_dim, tokens, stage(page));
     if (!shape.values_in_keys) {
-      LoadPanel(shape.type, p.kv.values(id, blockIdx.y), shape.value_dim, tokens,
-                stage(page) + values_offset);
+      LoadPanel(
+          shape.type, [&](int token) { return p.kv.ValueOf(key_of(token)); }, shape.value_dim,
+          tokens, stage(page) + values_offset);
     }
     CommitCopies();
-    if (p.stages == 1 && page + 1 < end_page) PrefetchHead(p.kv, next_id, blockIdx.y);
+    if (p.stages == 1 && page + 1 < end_page) pages.PrefetchNext();
   };
   const auto load_round = [&](int first) {
 #pragma unroll 1
@@ -419,7 +479,7 @@ BlockShape ChooseBlock(const CardFacts& card, const KvShape& shape, int queries,
   // A second stage pays only where copies are asynchronous.
   const int stages = card.compute_capability >= 80 && shape.type == KvType::kF16 ? 2 : 1;
   const int each = queries / sequences;
-  const bool tall = each > 2 * kMmaRows && WidthOf(shape) <= kWidestWarp;
+  const bool tall = !shape.sparse && each > 2 * kMmaRows && WidthOf(shape) <= kWidestWarp;
   BlockShape block = {tall ? 1 : kWideTeam, kMostWarps, stages};
   // A larger tile reads each page for more queries, if there are enough to keep every SM busy.
   const int64_t blocks = int64_t{BlocksFor(queries, block.queries())} * shape.heads * splits;
@@ -429,25 +489,21 @@ BlockShape ChooseBlock(const CardFacts& card, const KvShape& shape, int queries,
   return block;
 }
 
+template <typename Entries>
 auto ChooseKernel(int team, int width) {
-  if (team == 1) return width <= 64 ? AttendKernel<1, 64> : AttendKernel<1, kWidestWarp>;
-  if (width <= kWideTeam * 16) return AttendKernel<kWideTeam, 16>;
-  if (width <= kWideTeam * 32) return AttendKernel<kWideTeam, 32>;
-  if (width <= kWideTeam * 64) return AttendKernel<kWideTeam, 64>;
-  return AttendKernel<kWideTeam, kWidestWarp>;
+  if constexpr (!kIsSparse<Entries>) {
+    if (team == 1)
+      return width <= 64 ? AttendKernel<1, 64, Entries> : AttendKernel<1, kWidestWarp, Entries>;
+    if (width <= kWideTeam * 16) return AttendKernel<kWideTeam, 16, Entries>;
+  }
+  if (width <= kWideTeam * 32) return AttendKernel<kWideTeam, 32, Entries>;
+  if (width <= kWideTeam * 64) return AttendKernel<kWideTeam, 64, Entries>;
+  return AttendKernel<kWideTeam, kWidestWarp, Entries>;
 }
 
-}  // namespace
-
-void StoreKv(Queue& queue, View keys, View values, const PagedBatch& batch, const KvCache& cache) {
-  const int heads = cache.shape.heads;
-  QueueOp(queue, StoreKvOp{keys, values, KvPages(batch, cache)},
-          {keys.rows, BlocksFor(heads, kPartHeads), 0, ThreadsFor(heads * kWarpLanes, 1)},
-          {keys, values});
-}
-
-void PagedAttention(Queue& queue, View queries, const PagedBatch& batch, const KvCache& cache,
-                    const AttentionRule& rule, View out, DeviceBytes workspace) {
+template <typename Entries>
+void Attend(Queue& queue, const Entries& entries, View queries, const PagedBatch& batch,
+            const KvCache& cache, const AttentionRule& rule, View out, DeviceBytes workspace) {
   if (queries.rows == 0) return;
   const CardFacts& card = queue.card();
   const KvShape& shape = cache.shape;
@@ -482,14 +538,46 @@ void PagedAttention(Queue& queue, View queries, const PagedBatch& batch, const K
   for (; problem.first_split < splits; problem.first_split += wave) {
     const dim3 grid(head_queries / block.queries() + sequences, shape.heads,
                     apart ? Smaller(wave, splits - problem.first_split) : 1);
-    queue.LaunchWithPrologue(ChooseKernel(block.team, WidthOf(shape)),
+    queue.LaunchWithPrologue(ChooseKernel<Entries>(block.team, WidthOf(shape)),
                              {grid, dim3(block.warps * kWarpLanes), block.shared_bytes(shape)},
-                             problem);
+                             problem, entries);
     if (!apart) continue;
     QueueOp(
         queue, MergeOp{problem}, {queries.rows, queries.heads, 0, ThreadsFor(shape.value_dim, 2)},
         {out, {problem.partials, static_cast<int64_t>((1 + wave) * slot_bytes / queries.rows)}});
   }
+}
+
+}  // namespace
+
+void StoreKv(Queue& queue, View keys, View values, const PagedBatch& batch, const KvCache& cache) {
+  const int heads = cache.shape.heads;
+  QueueOp(queue, StoreKvOp{keys, values, KvPages(batch, cache)},
+          {keys.rows, BlocksFor(heads, kPartHeads), 0, ThreadsFor(heads * kWarpLanes, 1)},
+          {keys, values});
+}
+
+void PagedAttention(Queue& queue, View queries, const PagedBatch& batch, const KvCache& cache,
+                    const AttentionRule& rule, View out, DeviceBytes workspace) {
+  Attend(queue, EveryEntry(), queries, batch, cache, rule, out, workspace);
+}
+
+void SparseAttention(Queue& queue, View queries, const SparseKv& kv, const AttentionRule& rule,
+                     View out, DeviceBytes workspace) {
+  if (queries.rows == 0) return;
+  const KvPages distant(kv.batch, kv.cache);
+  const SparseEntries entries = {
+      distant, rule.window > 0 ? KvPages(kv.window_batch, kv.window_cache) : distant, kv.selection,
+      rule.window};
+  const DeviceSpan<SequenceSpan> spans = workspace.as<SequenceSpan>().first(queries.rows);
+  QueueOp(queue, RowSpansOp{entries, queries.rows, spans.data},
+          {1, BlocksFor(queries.rows, kMostOpThreads)});
+  const int64_t reach = (kv.selection.budget + int64_t{1}) * kv.selection.group - 1;
+  const int most_entries =
+      rule.window + Smaller<int64_t>(kv.batch.longest, reach) / kv.cache.shape.ratio;
+  const size_t taken = RowSpansBytes(queries.rows);
+  Attend(queue, entries, queries, {spans, {}, most_entries}, kv.cache, {rule.scale, 0, rule.sinks},
+         out, workspace.subspan(taken, workspace.size - taken));
 }
 
 }  // namespace shoal::cuda

@@ -13,6 +13,10 @@ namespace shoal::cuda {
 void StoreKv(Queue& queue, View keys, View values, const PagedBatch& batch, const KvCache& cache);
 void PagedAttention(Queue& queue, View queries, const PagedBatch& batch, const KvCache& cache,
                     const AttentionRule& rule, View out, DeviceBytes workspace);
+void SelectEntries(Queue& queue, const IndexScan& scan, const Selection& selection,
+                   DeviceBytes workspace);
+void SparseAttention(Queue& queue, View queries, const SparseKv& kv, const AttentionRule& rule,
+                     View out, DeviceBytes workspace);
 
 }  // namespace shoal::cuda
 

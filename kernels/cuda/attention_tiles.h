@@ -47,12 +47,13 @@ __device__ __forceinline__ uint2 Dequantize(uint32_t codes, uint32_t scale_twice
 }
 
 // Eight lanes take a row, and so a whole line of the cache at a time.
-__device__ __forceinline__ void LoadHalves(const uint16_t* panel, int dims, TokenRange tokens,
+template <typename RowOf>
+__device__ __forceinline__ void LoadHalves(RowOf row_of, int dims, TokenRange tokens,
                                            uint16_t* tile) {
   const int lane = threadIdx.x % 8;
 #pragma unroll 1
   for (int token = threadIdx.x / 8; token < kPageTokens; token += blockDim.x / 8) {
-    const uint16_t* from = panel + token * dims;
+    const uint16_t* from = row_of(token).halves(dims);
     uint16_t* to = tile + token * TileStride(dims);
     if (tokens.has(token) && dims % 8 == 0) {
 #pragma unroll 2
@@ -67,7 +68,8 @@ __device__ __forceinline__ void LoadHalves(const uint16_t* panel, int dims, Toke
 }
 
 // These pass through registers, so the block takes all the rows at once, to wait only once.
-__device__ __forceinline__ void LoadCodes(const std::byte* panel, int dims, TokenRange tokens,
+template <typename RowOf>
+__device__ __forceinline__ void LoadCodes(RowOf row_of, int dims, TokenRange tokens,
                                           uint16_t* tile) {
   struct Piece {
     uint4 codes;
@@ -75,9 +77,9 @@ __device__ __forceinline__ void LoadCodes(const std::byte* panel, int dims, Toke
   };
   const int lanes = blockDim.x / kPageTokens;
   const int token = threadIdx.x / lanes;
-  const std::byte* codes = panel + token * dims;
-  const uint16_t* scales =
-      reinterpret_cast<const uint16_t*>(panel + kPageTokens * dims) + token * dims / kScaleValues;
+  const PanelRow row = row_of(token);
+  const std::byte* codes = row.codes(dims);
+  const uint16_t* scales = row.scales(dims);
   Sweep<2, int>(
       threadIdx.x % lanes * 16, dims, lanes * 16,
       [&](uint32_t i) {
@@ -97,11 +99,12 @@ __device__ __forceinline__ void LoadCodes(const std::byte* panel, int dims, Toke
       });
 }
 
-// Rows outside `tokens` become zeros. The copy may be asynchronous.
-__device__ __forceinline__ void LoadPanel(KvType type, const std::byte* panel, int dims,
-                                          TokenRange tokens, uint16_t* tile) {
-  if (type == KvType::kQ8_0) return LoadCodes(panel, dims, tokens, tile);
-  LoadHalves(reinterpret_cast<const uint16_t*>(panel), dims, tokens, tile);
+// row_of(token) is a PanelRow. Rows outside `tokens` become zeros. The copy may be asynchronous.
+template <typename RowOf>
+__device__ __forceinline__ void LoadPanel(KvType type, RowOf row_of, int dims, TokenRange tokens,
+                                          uint16_t* tile) {
+  if (type == KvType::kQ8_0) return LoadCodes(row_of, dims, tokens, tile);
+  LoadHalves(row_of, dims, tokens, tile);
 }
 
 // Starts to bring one head of a page into the last level of cache.

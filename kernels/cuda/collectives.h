@@ -62,12 +62,6 @@ __device__ __forceinline__ void Sweep(Index first, Index end, Index stride, Load
 
 SHOAL_INLINE uint32_t MagnitudeBits(float x) { return BitsOf(x) & kMagnitudeMask; }
 
-// Ordered as the floats are, with both zeros alike.
-SHOAL_INLINE uint32_t OrderedBits(float x) {
-  const uint32_t bits = BitsOf(x + 0.0F);
-  return bits ^ (bits >> 31 ? ~0U : ~kMagnitudeMask);
-}
-
 SHOAL_INLINE float FromOrderedBits(uint32_t ordered) {
   return FloatOf(ordered ^ (ordered >> 31 ? ~kMagnitudeMask : ~0U));
 }

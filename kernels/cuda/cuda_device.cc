@@ -11,6 +11,7 @@
 #include "kernels/cuda/bus.h"
 #include "kernels/cuda/handles.h"
 #include "kernels/cuda/lap.h"
+#include "kernels/cuda/portable.h"
 #include "kernels/cuda/products.h"
 #include "kernels/cuda/recurrence.h"
 #include "kernels/cuda/routing.h"
@@ -148,9 +149,20 @@ class CudaDevice final : public Device {
                       const AttentionRule& rule, View out, DeviceBytes workspace) override {
     cuda::PagedAttention(queue_, queries, batch, cache, rule, out, workspace);
   }
-  void CausalConv(View x, DeviceSpan<const float> taps, const RecurrentBatch& batch,
+  void SelectEntries(const IndexScan& scan, const Selection& selection,
+                     DeviceBytes workspace) override {
+    cuda::SelectEntries(queue_, scan, selection, workspace);
+  }
+  void SparseAttention(View queries, const SparseKv& kv, const AttentionRule& rule, View out,
+                       DeviceBytes workspace) override {
+    cuda::SparseAttention(queue_, queries, kv, rule, out, workspace);
+  }
+  void Run(const PortableOp& op) override {
+    std::visit([&](const auto& one) { RunPortable(queue_, op.index(), &one); }, op);
+  }
+  void CausalConv(View x, DeviceSpan<const float> taps, int dilation, const RecurrentBatch& batch,
                   View out) override {
-    cuda::CausalConv(queue_, x, taps, batch, out);
+    cuda::CausalConv(queue_, x, taps, dilation, batch, out);
   }
   void DeltaRule(const DeltaRuleBatch& operands, const RecurrentBatch& batch,
                  DeviceBytes /*workspace*/) override {

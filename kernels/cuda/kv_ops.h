@@ -24,16 +24,15 @@ __device__ __forceinline__ uint32_t OwnLargestMagnitude(const float* x, int dims
   return largest;
 }
 
-__device__ __forceinline__ void StoreHalves(const float* x, int dims, std::byte* panel, int token) {
-  uint32_t* to = reinterpret_cast<uint32_t*>(panel) + token * dims / 2;
+__device__ __forceinline__ void StoreHalves(const float* x, int dims, PanelRow row) {
+  auto* to = reinterpret_cast<uint32_t*>(row.halves(dims));
   Sweep<4>(
       LaneIndex(), dims / 2, kWarpLanes, [&](int i) { return ToHalves(x[2 * i], x[2 * i + 1]); },
       [&](int i, uint32_t pair) { to[i] = pair; });
 }
 
 // Rounds as EncodeRow does. A lane has four values, so eight lanes share a scale.
-__device__ __forceinline__ void StoreCodes(const float* x, int dims, std::byte* panel, int token) {
-  auto* scales = reinterpret_cast<uint16_t*>(panel + kPageTokens * dims);
+__device__ __forceinline__ void StoreCodes(const float* x, int dims, PanelRow row) {
   for (int first = 0; first < dims; first += 4 * kWarpLanes) {
     const int at = first + 4 * LaneIndex();
     float values[4] = {};
@@ -52,22 +51,18 @@ __device__ __forceinline__ void StoreCodes(const float* x, int dims, std::byte* 
       codes |= (code & 0xffU) << 8 * i;
     }
     if (at < dims) {
-      *reinterpret_cast<uint32_t*>(panel + token * dims + at) = codes;
-      if (at % kScaleValues == 0) scales[(token * dims + at) / kScaleValues] = ToHalf(scale);
+      *reinterpret_cast<uint32_t*>(row.codes(dims) + at) = codes;
+      if (at % kScaleValues == 0) row.scales(dims)[at / kScaleValues] = ToHalf(scale);
     }
   }
 }
 
 // Zeros, but for the last value or scale.
-__device__ __forceinline__ void StoreBlank(KvType type, int dims, uint16_t last, std::byte* panel,
-                                           int token) {
-  int count = dims;
-  if (type == KvType::kQ8_0) {
-    for (int i = LaneIndex(); i < dims; i += kWarpLanes) panel[token * dims + i] = std::byte{0};
-    panel += kPageTokens * dims;
-    count = dims / kScaleValues;
-  }
-  uint16_t* halves = reinterpret_cast<uint16_t*>(panel) + token * count;
+__device__ __forceinline__ void StoreBlank(KvType type, int dims, uint16_t last, PanelRow row) {
+  const bool coded = type == KvType::kQ8_0;
+  for (int i = LaneIndex(); coded && i < dims; i += kWarpLanes) row.codes(dims)[i] = std::byte{0};
+  const int count = coded ? dims / kScaleValues : dims;
+  uint16_t* halves = coded ? row.scales(dims) : row.halves(dims);
   for (int i = LaneIndex(); i < count; i += kWarpLanes) halves[i] = i + 1 == count ? last : 0;
 }
 
@@ -75,37 +70,69 @@ struct StoreKvOp {
   static constexpr OpKind kKind = OpKind::kStoreKv;
 
   // By a warp.
-  __device__ __forceinline__ void StoreHead(int row, int head, int page, int token) const {
+  __device__ __forceinline__ void StoreHead(int row, int head, PanelRow key) const {
     const KvShape& shape = kv.shape;
     uint32_t largest = OwnLargestMagnitude(keys.at(row, head), shape.key_dim);
     if (!shape.values_in_keys) {
       largest = Larger(largest, OwnLargestMagnitude(values.at(row, head), shape.value_dim));
     }
     const bool spoiled = __ballot_sync(kAllLanes, largest >= BitsOf(kTooLarge)) != 0;
-    const auto store = [&](const View& x, int dims, uint16_t mark, std::byte* panel) {
+    const auto store = [&](const View& x, int dims, uint16_t mark, PanelRow to) {
       if (spoiled) {
-        StoreBlank(shape.type, dims, mark, panel, token);
+        StoreBlank(shape.type, dims, mark, to);
       } else if (shape.type == KvType::kF16) {
-        StoreHalves(x.at(row, head), dims, panel, token);
+        StoreHalves(x.at(row, head), dims, to);
       } else {
-        StoreCodes(x.at(row, head), dims, panel, token);
+        StoreCodes(x.at(row, head), dims, to);
       }
     };
-    store(keys, shape.key_dim, kHalfNan, kv.keys(page, head));
-    if (!shape.values_in_keys) store(values, shape.value_dim, 0, kv.values(page, head));
+    store(keys, shape.key_dim, kHalfNan, key);
+    if (!shape.values_in_keys) store(values, shape.value_dim, 0, kv.ValueOf(key));
   }
 
   __device__ __forceinline__ void Run(int row, int part) const {
     const SequenceSpan sequence = kv.SequenceOf(row);
     const int position = sequence.first_position + row - sequence.first_row;
-    const int page = kv.table[sequence.first_page + position / kPageTokens];
-    ForEachHeadOf(part, kv.shape.heads,
-                  [&](int head) { StoreHead(row, head, page, position % kPageTokens); });
+    if ((position + 1) % kv.shape.ratio != 0) return;
+    ForEachHeadOf(part, kv.shape.heads, [&](int head) {
+      StoreHead(row, head, kv.KeyOf(sequence.first_page, head, position / kv.shape.ratio));
+    });
   }
 
   View keys;
   View values;
   KvPages kv;
+};
+
+// What sparse attention reads.
+struct SparseEntries {
+  __device__ __forceinline__ SeenEntries Seen(int span, int row) const {
+    const SequenceSpan sequence = kv.sequences[span];
+    return {selection, kv.shape.ratio, window, row,
+            sequence.first_position + row - sequence.first_row};
+  }
+
+  KvPages kv;
+  KvPages window_kv;
+  Selection selection;
+  int window;
+};
+
+// Makes each row a sequence of its entries, whose first_page is the index of its real span.
+struct RowSpansOp {
+  static constexpr OpKind kKind = OpKind::kRowSpans;
+
+  __device__ __forceinline__ void Run(int /*row*/, int part) const {
+    const int end = Smaller(rows, (part + 1) * kMostOpThreads);
+    for (int row = part * kMostOpThreads + threadIdx.x; row < end; row += blockDim.x) {
+      const int span = sparse.kv.SpanOf(row);
+      spans[row] = {row, 1, sparse.Seen(span, row).count() - 1, span};
+    }
+  }
+
+  SparseEntries sparse;
+  int rows;
+  SequenceSpan* spans;
 };
 
 struct AttentionJob {

@@ -115,8 +115,7 @@ class Work {
     return value + reinterpret_cast<const float*>(matrix_ + bias_in_slot)[row];
   }
   __device__ __forceinline__ float Activate(float gate, float up) const {
-    if (job_.activation == FfnActivation::kSilu) return SiluTimes(gate, up);
-    return ClampedSiluTimes(gate, up, job_.alpha, job_.limit);
+    return ActivatedTimes(job_.activation, gate, up, job_.alpha, job_.limit);
   }
   __device__ __forceinline__ int64_t PlaceOf(int token, int row) const {
     return IndexOf(token) * target().out_row_stride + blockIdx.z * target().out_head_stride + row;

@@ -26,6 +26,8 @@ enum class OpKind : int16_t {
   kSignal,
   kAwait,
   kCollect,
+  kRowSpans,
+  kFirstPortable,  // The others follow, in their order.
 };
 
 // An operation is run for each of its rows and parts by a block of any whole number of warps.

@@ -19,6 +19,13 @@ struct RowMemory {
       : RowMemory(view.data, sizeof(float) * ((view.heads - 1) * view.head_stride + view.cols)) {
     stride = sizeof(float) * view.row_stride;
   }
+  // For an operation that does not say what it uses.
+  static RowMemory All() {
+    RowMemory all(nullptr, INT64_MAX / 2);
+    all.first = 1;
+    all.stride = 0;
+    return all;
+  }
 
   intptr_t first;
   int64_t bytes;

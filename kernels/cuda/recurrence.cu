@@ -11,20 +11,25 @@ constexpr int kConvThreads = 64;
 
 // A thread for each column. A state is the last rows, oldest first.
 __global__ void __launch_bounds__(kConvThreads)
-    ConvKernel(View x, const float* all_taps, int count, RecurrentBatch batch, View out) {
+    ConvKernel(View x, const float* all_taps, int count, int dilation, RecurrentBatch batch,
+               View out) {
   const int col = blockIdx.y * kConvThreads + threadIdx.x;
   int span = blockIdx.x;
   if (col >= x.cols || batch.Continues(span)) return;
   // Registers cannot be indexed, so these end with the newest, and the first few are unused.
   constexpr int kNewest = kMostConvTaps - 1;
-  const int oldest = kMostConvTaps - count;
+  const int oldest = kNewest - (count - 1) * dilation;
+  uint32_t tapped = 0;
   float taps[kMostConvTaps] = {};
   float inputs[kMostConvTaps] = {};
   const int from = batch.slots.data[span].from;
 #pragma unroll
   for (int i = 0; i < kMostConvTaps; ++i) {
     if (i < oldest) continue;
-    taps[i] = all_taps[col * count + i - oldest];
+    if ((i - oldest) % dilation == 0) {
+      taps[i] = all_taps[col * count + (i - oldest) / dilation];
+      tapped |= 1 << i;
+    }
     if (from >= 0 && i < kNewest) inputs[i] = batch.state(from)[(i - oldest) * x.cols + col];
   }
   do {
@@ -37,7 +42,7 @@ __global__ void __launch_bounds__(kConvThreads)
           float sum = 0;
 #pragma unroll
           for (int i = 0; i < kMostConvTaps; ++i) {
-            if (i >= oldest) sum = Fma(taps[i], inputs[i], sum);
+            if (tapped >> i & 1) sum = Fma(taps[i], inputs[i], sum);
             if (i < kNewest) inputs[i] = inputs[i + 1];
           }
           out.at(row)[col] = SiluTimes(sum, 1);
@@ -62,19 +67,19 @@ struct alignas(16) StagedPart {
 
 // What a block needs of a token, ready to use. Dimensions and columns past the end are zeros, which
 // change no sum.
-template <int kParts>
+template <int kParts, bool kByDim>
 struct StagedToken {
   StagedPart query[kParts];
-  StagedPart key[kParts];
+  StagedPart key[kByDim ? 2 * kParts : kParts];  // Any decays by dimension follow.
   float values[kDeltaBlockCols];
   float decay;
   float beta;
 };
 
 // By a whole warp.
-template <int kParts>
+template <int kParts, bool kByDim>
 __device__ __forceinline__ void StageToken(const DeltaRuleBatch& operands, int row, int head,
-                                           int first_col, StagedToken<kParts>& token) {
+                                           int first_col, StagedToken<kParts, kByDim>& token) {
   const DeltaShape& shape = operands.shape;
   const int key_head = KeyHeadOf(shape, head);
   const int lane = LaneIndex();
@@ -102,6 +107,11 @@ __device__ __forceinline__ void StageToken(const DeltaRuleBatch& operands, int r
   for (int part = 0; part < kParts; ++part) {
     token.query[part].dims[lane] = query[part] * query_factor;
     token.key[part].dims[lane] = key[part] * key_factor;
+    if constexpr (kByDim) {
+      const int dim = part * kDeltaSpanDims + lane;
+      token.key[kParts + part].dims[lane] =
+          dim < shape.key_dim ? DecayOf(operands, row, head, dim) : 0;
+    }
   }
   token.values[lane] = value;
 }
@@ -121,7 +131,7 @@ __device__ __forceinline__ float ColumnTimes(const float (&state)[kDeltaSpanDims
 }
 
 // The grid's y is the block of the state. kParts neighbouring lanes share each of its columns.
-template <int kParts>
+template <int kParts, bool kByDim>
 __global__ void __launch_bounds__(kParts* kDeltaBlockCols, 1)
     DeltaKernel(const DeltaRuleBatch operands, const RecurrentBatch batch) {
   int span = blockIdx.x;
@@ -134,7 +144,7 @@ __global__ void __launch_bounds__(kParts* kDeltaBlockCols, 1)
   const int own_dims = shape.key_dim - part * kDeltaSpanDims;
   const size_t offset =
       blockIdx.y * DeltaBlockFloats(shape) + part * kDeltaSpanDims * kDeltaBlockCols + col;
-  auto* tokens = SharedMemory<StagedToken<kParts>>();
+  auto* tokens = SharedMemory<StagedToken<kParts, kByDim>>();
 
   float state[kDeltaSpanDims] = {};
   if (const int from = batch.slots.data[span].from; from >= 0) {
@@ -149,8 +159,7 @@ __global__ void __launch_bounds__(kParts* kDeltaBlockCols, 1)
     for (int first = sequence.first_row; first < end_row; first += kStagedTokens) {
       const int count = Smaller(end_row - first, int{kStagedTokens});
       if (const int i = threadIdx.x; i < count) {
-        tokens[i].decay = DecayOf(operands.decays.at(first + i)[head],
-                                  operands.decay_bias.data[head], operands.decay_scale.data[head]);
+        tokens[i].decay = kByDim ? 1 : DecayOf(operands, first + i, head);
         tokens[i].beta = BetaOf(operands.betas.at(first + i)[head]);
       }
       for (int i = threadIdx.x / kWarpLanes; i < count; i += kParts)
@@ -158,14 +167,20 @@ __global__ void __launch_bounds__(kParts* kDeltaBlockCols, 1)
       __syncthreads();
 #pragma unroll 1
       for (int t = 0; t < count; ++t) {
-        const StagedToken<kParts>& token = tokens[t];
+        const StagedToken<kParts, kByDim>& token = tokens[t];
         const StagedPart key = token.key[part];
         const float decay = token.decay;
+        const auto decay_of = [&](int i) {
+          return kByDim ? token.key[kParts + part].dims[i] : decay;
+        };
+        StagedPart recalling = key;
+#pragma unroll
+        for (int i = 0; kByDim && i < kDeltaSpanDims; ++i) recalling.dims[i] *= decay_of(i);
         const float delta =
-            DeltaOf(token.values[col], ColumnTimes<kParts>(state, key), decay, token.beta);
+            DeltaOf(token.values[col], ColumnTimes<kParts>(state, recalling), decay, token.beta);
 #pragma unroll
         for (int i = 0; i < kDeltaSpanDims; ++i)
-          state[i] = Fma(key.dims[i], delta, state[i] * decay);
+          state[i] = Fma(key.dims[i], delta, state[i] * decay_of(i));
         const float out = ColumnTimes<kParts>(state, token.query[part]);
         if (part == 0 && first_col + col < shape.value_dim)
           operands.out.at(first + t, head)[first_col + col] = out;
@@ -181,30 +196,31 @@ __global__ void __launch_bounds__(kParts* kDeltaBlockCols, 1)
 }
 
 // With the fewest parts, a power of two, that hold a key.
-template <int kParts = 1>
+template <bool kByDim, int kParts = 1>
 void LaunchDelta(Queue& queue, const DeltaRuleBatch& operands, const RecurrentBatch& batch) {
   const DeltaShape& shape = operands.shape;
   if constexpr (kParts < kMostParts) {
     if (shape.key_dim > kParts * kDeltaSpanDims)
-      return LaunchDelta<2 * kParts>(queue, operands, batch);
+      return LaunchDelta<kByDim, 2 * kParts>(queue, operands, batch);
   }
   const dim3 grid(batch.sequences.size, shape.value_heads * DeltaBlocksPerHead(shape));
-  queue.Launch(DeltaKernel<kParts>,
-               {grid, dim3(kParts * kDeltaBlockCols), kStagedTokens * sizeof(StagedToken<kParts>)},
-               operands, batch);
+  queue.Launch(
+      DeltaKernel<kParts, kByDim>,
+      {grid, dim3(kParts * kDeltaBlockCols), kStagedTokens * sizeof(StagedToken<kParts, kByDim>)},
+      operands, batch);
 }
 
 }  // namespace
 
-void CausalConv(Queue& queue, View x, DeviceSpan<const float> taps, const RecurrentBatch& batch,
-                View out) {
+void CausalConv(Queue& queue, View x, DeviceSpan<const float> taps, int dilation,
+                const RecurrentBatch& batch, View out) {
   const dim3 grid(batch.sequences.size, BlocksFor(x.cols, kConvThreads));
   queue.Launch(ConvKernel, {grid, dim3(kConvThreads)}, x, taps.data,
-               static_cast<int>(taps.size / x.cols), batch, out);
+               static_cast<int>(taps.size / x.cols), dilation, batch, out);
 }
 
 void DeltaRule(Queue& queue, const DeltaRuleBatch& operands, const RecurrentBatch& batch) {
-  LaunchDelta(queue, operands, batch);
+  (operands.shape.decay_by_dim ? LaunchDelta<true> : LaunchDelta<false>)(queue, operands, batch);
 }
 
 }  // namespace shoal::cuda

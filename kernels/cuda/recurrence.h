@@ -7,8 +7,8 @@
 // kernels/api/device.h says what each of these does.
 namespace shoal::cuda {
 
-void CausalConv(Queue& queue, View x, DeviceSpan<const float> taps, const RecurrentBatch& batch,
-                View out);
+void CausalConv(Queue& queue, View x, DeviceSpan<const float> taps, int dilation,
+                const RecurrentBatch& batch, View out);
 void DeltaRule(Queue& queue, const DeltaRuleBatch& operands, const RecurrentBatch& batch);
 
 }  // namespace shoal::cuda

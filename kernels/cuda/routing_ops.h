@@ -12,9 +12,10 @@ namespace shoal::cuda {
 // These are run by a warp that has one row, in which lane i owns experts i, i + 32, ...
 
 // False if a logit is not finite.
-__device__ __forceinline__ bool ScoreExperts(const float* logits, int experts, bool softmax,
-                                             float* scores) {
+__device__ __forceinline__ bool ScoreExperts(const float* logits, int experts,
+                                             RoutingRule::Score score, float* scores) {
   const int lane = LaneIndex();
+  const bool softmax = score == RoutingRule::Score::kSoftmax;
   float largest = -kInfinity;
   bool bad = false;
   Sweep<8>(
@@ -22,7 +23,7 @@ __device__ __forceinline__ bool ScoreExperts(const float* logits, int experts, b
       [&](int i, float logit) {
         bad = bad || MagnitudeBits(logit) >= kInfinityBits;
         largest = Larger(largest, logit);
-        scores[i] = softmax ? logit : Sigmoid(logit);
+        scores[i] = softmax ? logit : ScoreOf(logit, score);
       });
   if (__ballot_sync(kAllLanes, bad) != 0) return false;
   if (!softmax) return true;
@@ -76,8 +77,7 @@ struct RouteOp {
     float* ranks = scores + experts;
     int32_t* routes = all_routes + int64_t{row} * rule.top_k;
     float* weights = all_weights + int64_t{row} * rule.top_k;
-    if (!ScoreExperts(logits.at(row), experts, rule.score == RoutingRule::Score::kSoftmax,
-                      scores)) {
+    if (!ScoreExperts(logits.at(row), experts, rule.score, scores)) {
       for (int place = lane; place < rule.top_k; place += kWarpLanes) {
         routes[place] = place;
         weights[place] = kNan;

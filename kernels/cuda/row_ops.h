@@ -169,15 +169,17 @@ struct NormOp {
       __syncthreads();
     }
     const float factor = *inverse;
+    const float* own = WeightOfHead(weight, x.cols, head);
     Sweep<8, int>(
-        threadIdx.x, x.cols, blockDim.x, [&](int i) { return values[i] * factor * weight[i]; },
+        threadIdx.x, x.cols, blockDim.x,
+        [&](int i) { return values[i] * factor * (own ? own[i] : 1); },
         [&](int i, float value) { out.at(row, head)[i] = value; });
   }
 
   View addend;  // If it has data, `scale` times it is first added to `x`.
   float scale;
   View x;
-  const float* weight;
+  DeviceSpan<const float> weight;
   float epsilon;
   View out;
 };

@@ -87,7 +87,7 @@ void Copy(Queue& queue, View from, View to) {
 }
 
 void RmsNorm(Queue& queue, View x, DeviceSpan<const float> weight, float epsilon, View out) {
-  QueueNorm(queue, {{}, 0, x, weight.data, epsilon, out});
+  QueueNorm(queue, {{}, 0, x, weight, epsilon, out});
 }
 
 void AddScaled(Queue& queue, View x, float scale, View sum) {
@@ -104,7 +104,7 @@ void Rope(Queue& queue, View x, DeviceSpan<const float> angles, RopePairing pair
 
 void AddAndNorm(Queue& queue, View x, float scale, View sum, DeviceSpan<const float> weight,
                 float epsilon, View out) {
-  QueueNorm(queue, {x, scale, sum, weight.data, epsilon, out});
+  QueueNorm(queue, {x, scale, sum, weight, epsilon, out});
 }
 
 void NormAndRope(Queue& queue, const RotatedHeads& queries, const RotatedHeads& keys, float epsilon,

@@ -4,6 +4,7 @@
 #include "kernels/cuda/input_ops.h"
 #include "kernels/cuda/kv_ops.h"
 #include "kernels/cuda/mailbox_ops.h"
+#include "kernels/cuda/portable_ops.h"
 #include "kernels/cuda/prologue.h"
 #include "kernels/cuda/routing_ops.h"
 #include "kernels/cuda/row_ops.h"
@@ -18,6 +19,16 @@ __device__ __forceinline__ void RunOneOf(OpKind kind, const std::byte* data, int
   };
   ((kind == Ops::kKind ? run(reinterpret_cast<const Ops*>(data)) : void()), ...);
 }
+
+template <typename... Portable>
+struct SmallOps {
+  __device__ __forceinline__ static void Run(OpKind kind, const std::byte* data, int row,
+                                             int part) {
+    RunOneOf<FlagOp, CopyOp, AddScaledOp, GateOp, CombineOp, NormOp, RopeOp, StoreKvOp, MergeOp,
+             RouteOp, CountOp, QuantizeOp, GroupOp, PostOp, SignalOp, AwaitOp, CollectOp,
+             RowSpansOp, ByBlock<Portable>...>(kind, data, row, part);
+  }
+};
 
 // By one thread. Returns once all that the item follows is done; past the last, once all are.
 __device__ __forceinline__ int TakeItem(const Prologue& prologue) {
@@ -50,9 +61,8 @@ inline __device__ __attribute__((noinline)) void RunItems(const Prologue& prolog
       const Prologue::Entry entry = prologue.entries[i];
       if (item < entry.first_item || item >= entry.end_item) continue;
       const int index = item - entry.first_item;
-      RunOneOf<FlagOp, CopyOp, AddScaledOp, GateOp, CombineOp, NormOp, RopeOp, StoreKvOp, MergeOp,
-               RouteOp, CountOp, QuantizeOp, GroupOp, PostOp, SignalOp, AwaitOp, CollectOp>(
-          entry.kind, prologue.data + entry.offset, index / entry.parts, index % entry.parts);
+      WithPortableOps<SmallOps>::Run(entry.kind, prologue.data + entry.offset, index / entry.parts,
+                                     index % entry.parts);
       __syncthreads();
     }
     if (threadIdx.x != 0) continue;

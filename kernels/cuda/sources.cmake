@@ -1,10 +1,12 @@
 # Built by nvcc for cards, and by the host's compiler for the emulator.
 set(SHOAL_CUDA_KERNELS
   attention.cu
+  portable.cu
   recurrence.cu
   routing.cu
   rows.cu
   sampling.cu
+  selection.cu
   host_experts.cu
   lap.cu
   queue.cu

@@ -50,7 +50,8 @@ __device__ __forceinline__ bool HasMins(DType type) {
 // In the other types, runs 2i and 2i + 1 have the same scale.
 __device__ __forceinline__ bool HasScaleForEachRun(DType type) {
   return type == DType::kQ2_K || type == DType::kQ3_K || type == DType::kQ6_K ||
-         type == DType::kIQ1_M || type == DType::kIQ2_XS || type == DType::kIQ2_S;
+         type == DType::kIQ1_M || type == DType::kIQ2_XS || type == DType::kIQ2_S ||
+         type == DType::kFP4_K;
 }
 
 __device__ __forceinline__ int SignedByte(const uint32_t* words, int i) {
@@ -261,6 +262,12 @@ __device__ __forceinline__ void UnpackCodebookBlock(const Block& b, WeightSpan<2
       codes[i] = Iq3Codes<host_tables::kIq3SLevels>(
           EntryOf(kIq3SEntries, b.Byte(i) | b.Field(64, i, 1) << 8), b.Field(72, i, 4));
     });
+  } else if constexpr (kType == DType::kFP4_K) {
+    out.scale = FloatOf(b.words[0]);
+    Unrolled<kSpanRuns / 4>([&](int i) { out.run_scales[i] = b.words[1 + i]; });
+    Unrolled<kSpanBlocks>([&](int i) {
+      LookUpNibbles<host_tables::kMxfp4Levels>(b.words + 5 + 4 * i, codes + 8 * i);
+    });
   } else {
     static_assert(kType == DType::kIQ4_XS);
     out.scale = b.Half(0);
@@ -285,6 +292,8 @@ __device__ __forceinline__ void UnpackBlockOf32(const Block& b, int index, Weigh
     set_codes([&](int i) { return b.words[i]; });
   } else if constexpr (kType == DType::kQ4_0) {
     set_codes([&](int i) { return Minus(nibbles(0, i), 8); });
+  } else if constexpr (kType == DType::kQ2_B) {
+    set_codes([&](int i) { return Minus(b.template Planar<2, 8>(0, i), 1); });
   } else if constexpr (kType == DType::kQ4_1) {
     set_codes([&](int i) { return nibbles(4, i); });
   } else if constexpr (kType == DType::kQ5_0) {
@@ -350,11 +359,11 @@ __device__ __forceinline__ void UnpackSpan(DType type, const SpanSource& source,
                                            WeightSpan<kValues>& out) {
   if constexpr (kValues == 32) {
     UnpackOneOf<DType::kQ8_0, DType::kQ4_0, DType::kMXFP4, DType::kIQ4_NL, DType::kQ5_0,
-                DType::kQ5_1, DType::kQ4_1>(type, source, out);
+                DType::kQ5_1, DType::kQ4_1, DType::kQ2_B>(type, source, out);
   } else {
     UnpackOneOf<DType::kQ4_K, DType::kQ6_K, DType::kQ5_K, DType::kQ3_K, DType::kQ2_K,
-                DType::kIQ4_XS, DType::kIQ3_S, DType::kIQ3_XXS, DType::kIQ2_S, DType::kIQ2_XS,
-                DType::kIQ2_XXS, DType::kIQ1_M, DType::kIQ1_S>(type, source, out);
+                DType::kIQ4_XS, DType::kFP4_K, DType::kIQ3_S, DType::kIQ3_XXS, DType::kIQ2_S,
+                DType::kIQ2_XS, DType::kIQ2_XXS, DType::kIQ1_M, DType::kIQ1_S>(type, source, out);
   }
 }
 

@@ -166,6 +166,10 @@ void UnpackBlockOf256(DType type, Bytes b, IntegerBlock& out) {
         return Packed(b + 4, run / 2, 4) + 16 * Packed(b + 2, run / 2, 2) - 32;
       });
       return Fill<256>(out.codes, [b](int i) { return kIq4Levels[Planar<4, 16>(b + 8, i)]; });
+    case DType::kFP4_K:
+      out.scale = FloatOf(Read32(b));
+      std::memcpy(out.run_scales, b + 4, 16);
+      return Fill<256>(out.codes, [b](int i) { return kMxfp4Levels[Planar<4, 16>(b + 20, i)]; });
     case DType::kIQ1_M:
       return UnpackIq1M(b, out);
     default:
@@ -176,6 +180,8 @@ void UnpackBlockOf256(DType type, Bytes b, IntegerBlock& out) {
 void UnpackBlockOf32(DType type, Bytes b, IntegerBlock& out) {
   out.scale = ReadHalf(b);
   switch (type) {
+    case DType::kQ2_B:
+      return Fill<32>(out.codes, [b](int i) { return Planar<2, 8>(b + 2, i) - 1; });
     case DType::kQ4_0:
       return Fill<32>(out.codes, [b](int i) { return Planar<4, 16>(b + 2, i) - 8; });
     case DType::kQ4_1:

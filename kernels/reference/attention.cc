@@ -3,42 +3,35 @@
 #include <algorithm>
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "kernels/api/workspace.h"
 #include "kernels/arithmetic.h"
+#include "kernels/host/entry_cache.h"
 #include "kernels/quant/row_codec.h"
 #include "kernels/reference/sums.h"
 
 namespace shoal::reference {
 namespace {
 
-// One KV head of one sequence.
-class CachedHead {
- public:
-  CachedHead(const KvCache& cache, const PagedBatch& batch, const SequenceSpan& sequence, int head)
-      : cache_(cache),
-        pages_(batch.pages.data),
-        first_page_(sequence.first_page),
-        head_(head),
-        page_bytes_(KvPageBytes(cache.shape)) {}
+// One KV head of what a query attends to.
+struct CachedHead {
+  const KvShape& shape() const { return cache.shape(); }
+  DType type() const { return cache.type(); }
+  const std::byte* value(int position) const { return key(position) + cache.value_offset(); }
 
-  const KvShape& shape() const { return cache_.shape; }
-  DType type() const { return StorageType(shape().type); }
-  std::byte* key(int position) const {
-    const size_t entry_bytes = page_bytes_ / kPageTokens / shape().heads;
-    return cache_.pages.data + pages_[first_page_ + position / kPageTokens] * page_bytes_ +
-           (position % kPageTokens * shape().heads + head_) * entry_bytes;
-  }
-  std::byte* value(int position) const {
-    return key(position) + (shape().values_in_keys ? 0 : FileRowBytes(type(), shape().key_dim));
-  }
-
- private:
-  const KvCache& cache_;
-  const int32_t* pages_;
-  int first_page_;
-  int head_;
-  size_t page_bytes_;
+  const EntryCache& cache;
+  absl::FunctionRef<const std::byte*(int position)> key;
 };
+
+// Calls function(span, row, position) for each row.
+template <typename Function>
+void ForEachRow(const PagedBatch& batch, Function function) {
+  for (int span = 0; span < batch.sequences.size; ++span) {
+    const SequenceSpan& sequence = batch.sequences.data[span];
+    for (int i = 0; i < sequence.rows; ++i)
+      function(span, sequence.first_row + i, sequence.first_position + i);
+  }
+}
 
 // A softmax over `count` positions alone, into scratch.tile.
 void AttendTile(const float* query, const CachedHead& head, int first, int count, float scale,
@@ -90,22 +83,30 @@ void AttendQuery(const float* query, const CachedHead& head, int position,
   for (int d = 0; d < dims; ++d) out[d] = weighted[d] * (1 / total);
 }
 
+const float* SinkOf(const AttentionRule& rule, int head) {
+  return rule.sinks.empty() ? nullptr : rule.sinks.data + head;
+}
+
+float IndexScore(const IndexScan& scan, int row, const std::byte* stored) {
+  float key[kMostIndexDim];
+  DecodeRow(DType::kF16, stored, std::span(key, scan.queries.cols));
+  float score = 0;
+  for (int head = 0; head < scan.queries.heads; ++head) {
+    float dot = 0;
+    for (int d = 0; d < scan.queries.cols; ++d)
+      dot = Fma(scan.queries.at(row, head)[d], key[d], dot);
+    score = AddIndexHead(score, scan.weights.data != nullptr ? scan.weights.at(row)[head] : 1, dot);
+  }
+  return score;
+}
+
 }  // namespace
 
 void StoreKv(View keys, View values, const PagedBatch& batch, const KvCache& cache) {
-  const KvShape& shape = cache.shape;
-  for (const SequenceSpan& sequence : std::span(batch.sequences.data, batch.sequences.size)) {
-    for (int h = 0; h < shape.heads; ++h) {
-      const CachedHead head(cache, batch, sequence, h);
-      for (int i = 0; i < sequence.rows; ++i) {
-        const int row = sequence.first_row + i;
-        const int position = sequence.first_position + i;
-        EncodeRow(head.type(), std::span(keys.at(row, h), shape.key_dim), head.key(position));
-        if (shape.values_in_keys) continue;
-        EncodeRow(head.type(), std::span(values.at(row, h), shape.value_dim), head.value(position));
-      }
-    }
-  }
+  ForEachRow(batch, [&](int span, int row, int position) {
+    for (int h = 0; h < cache.shape.heads; ++h)
+      EntryCache(cache, batch, span).Store(h, position, keys.at(row, h), values.at(row, h));
+  });
 }
 
 void PagedAttention(View queries, const PagedBatch& batch, const KvCache& cache,
@@ -114,16 +115,40 @@ void PagedAttention(View queries, const PagedBatch& batch, const KvCache& cache,
   Arena arena(workspace.data);
   const AttentionScratch scratch = AttentionWorkspace(arena, cache.shape, 1).scratch(0);
   const int sharing = queries.heads / cache.shape.heads;
-  for (const SequenceSpan& sequence : std::span(batch.sequences.data, batch.sequences.size)) {
+  ForEachRow(batch, [&](int span, int row, int position) {
+    const EntryCache entries(cache, batch, span);
     for (int h = 0; h < queries.heads; ++h) {
-      const CachedHead head(cache, batch, sequence, h / sharing);
-      for (int i = 0; i < sequence.rows; ++i) {
-        const int row = sequence.first_row + i;
-        AttendQuery(queries.at(row, h), head, sequence.first_position + i, rule,
-                    rule.sinks.empty() ? nullptr : rule.sinks.data + h, scratch, out.at(row, h));
-      }
+      const auto key = [&](int i) -> const std::byte* { return entries.key(h / sharing, i); };
+      AttendQuery(queries.at(row, h), {entries, key}, position, rule, SinkOf(rule, h), scratch,
+                  out.at(row, h));
     }
-  }
+  });
+}
+
+void SelectEntries(const IndexScan& scan, const Selection& selection, DeviceBytes workspace) {
+  ForEachRow(scan.batch, [&](int span, int row, int position) {
+    const std::span scores(workspace.as<float>().data, (position + 1) / selection.group);
+    if (scores.size() <= selection.budget) return;
+    const EntryCache keys(scan.keys, scan.batch, span);
+    for (int i = 0; i < scores.size(); ++i) scores[i] = IndexScore(scan, row, keys.key(0, i));
+    ChooseBestGroups(scores, selection.budget, selection.chosen.at(row));
+  });
+}
+
+void SparseAttention(View queries, const SparseKv& kv, const AttentionRule& rule, View out,
+                     DeviceBytes workspace) {
+  if (queries.rows == 0) return;
+  Arena arena(workspace.data);
+  const AttentionScratch scratch = AttentionWorkspace(arena, kv.cache.shape, 1).scratch(0);
+  const int sharing = queries.heads / kv.cache.shape.heads;
+  ForEachRow(kv.batch, [&](int span, int row, int /*position*/) {
+    const SparseRow seen(kv, rule.window, span, row);
+    for (int h = 0; h < queries.heads; ++h) {
+      const auto key = [&](int i) { return seen.key(h / sharing, i); };
+      AttendQuery(queries.at(row, h), {seen.cache(), key}, seen.count() - 1, {rule.scale},
+                  SinkOf(rule, h), scratch, out.at(row, h));
+    }
+  });
 }
 
 }  // namespace shoal::reference

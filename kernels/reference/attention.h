@@ -3,13 +3,15 @@
 
 #include "kernels/api/device.h"
 
-// Device::StoreKv and Device::PagedAttention. A page is [token][head][key, value], in model files'
-// blocks.
+// The operations of a Device on KV caches.
 namespace shoal::reference {
 
 void StoreKv(View keys, View values, const PagedBatch& batch, const KvCache& cache);
 void PagedAttention(View queries, const PagedBatch& batch, const KvCache& cache,
                     const AttentionRule& rule, View out, DeviceBytes workspace);
+void SelectEntries(const IndexScan& scan, const Selection& selection, DeviceBytes workspace);
+void SparseAttention(View queries, const SparseKv& kv, const AttentionRule& rule, View out,
+                     DeviceBytes workspace);
 
 }  // namespace shoal::reference
 

@@ -30,13 +30,13 @@ float SumOfSquares(const float* x, int count) {
   return squares.Total();
 }
 
-// A column of the state times `factor` * x.
-float ColumnTimes(const float* column, const float* x, float factor, int dims) {
+// A column of the state times x.
+float ColumnTimes(const float* column, const float* x, int dims) {
   float total = 0;
   for (int first = 0; first < dims; first += kDeltaSpanDims) {
     float sum = 0;
     for (int i = first; i < std::min(dims, first + kDeltaSpanDims); ++i)
-      sum = Fma(column[i], x[i] * factor, sum);
+      sum = Fma(column[i], x[i], sum);
     total += sum;
   }
   return total;
@@ -45,17 +45,20 @@ float ColumnTimes(const float* column, const float* x, float factor, int dims) {
 }  // namespace
 
 // A state is [column][its last inputs, oldest first].
-void CausalConv(View x, DeviceSpan<const float> taps, const RecurrentBatch& batch, View out) {
+void CausalConv(View x, DeviceSpan<const float> taps, int dilation, const RecurrentBatch& batch,
+                View out) {
   const int count = static_cast<int>(taps.size / x.cols);
-  ForEachToken(batch, ConvStateFloats(x.cols, count), [&](int row, float* state) {
+  const int kept = (count - 1) * dilation;
+  ForEachToken(batch, ConvStateFloats(x.cols, kept + 1), [&](int row, float* state) {
     for (int col = 0; col < x.cols; ++col) {
-      float* last = state + col * (count - 1);
+      float* last = state + col * kept;
       float inputs[kMostConvTaps];
-      *std::copy_n(last, count - 1, inputs) = x.at(row)[col];
+      *std::copy_n(last, kept, inputs) = x.at(row)[col];
       float sum = 0;
-      for (int i = 0; i < count; ++i) sum = Fma(taps.data[col * count + i], inputs[i], sum);
+      for (int i = 0; i < count; ++i)
+        sum = Fma(taps.data[col * count + i], inputs[i * dilation], sum);
       out.at(row)[col] = SiluTimes(sum, 1);
-      std::copy_n(inputs + 1, count - 1, last);
+      std::copy_n(inputs + 1, kept, last);
     }
   });
 }
@@ -66,20 +69,28 @@ void DeltaRule(const DeltaRuleBatch& operands, const RecurrentBatch& batch) {
   const int dims = shape.key_dim;
   ForEachToken(batch, DeltaStateFloats(shape), [&](int row, float* state) {
     for (int head = 0; head < shape.value_heads; ++head) {
-      const float* query = operands.queries.at(row, KeyHeadOf(shape, head));
-      const float* key = operands.keys.at(row, KeyHeadOf(shape, head));
-      const float query_factor = QueryFactor(SumOfSquares(query, dims), dims);
-      const float key_factor = KeyFactor(SumOfSquares(key, dims));
-      const float decay = DecayOf(operands.decays.at(row)[head], operands.decay_bias.data[head],
-                                  operands.decay_scale.data[head]);
+      const float* given_query = operands.queries.at(row, KeyHeadOf(shape, head));
+      const float* given_key = operands.keys.at(row, KeyHeadOf(shape, head));
+      const float query_factor = QueryFactor(SumOfSquares(given_query, dims), dims);
+      const float key_factor = KeyFactor(SumOfSquares(given_key, dims));
+      float query[kMostDeltaKeyDim];
+      float key[kMostDeltaKeyDim];
+      float decays[kMostDeltaKeyDim];
+      float recalling[kMostDeltaKeyDim];
+      for (int i = 0; i < dims; ++i) {
+        query[i] = given_query[i] * query_factor;
+        key[i] = given_key[i] * key_factor;
+        decays[i] = DecayOf(operands, row, head, i);
+        recalling[i] = shape.decay_by_dim ? key[i] * decays[i] : key[i];
+      }
+      const float decay = shape.decay_by_dim ? 1 : DecayOf(operands, row, head);
       const float beta = BetaOf(operands.betas.at(row)[head]);
       for (int col = 0; col < shape.value_dim; ++col) {
         float* column = state + (head * shape.value_dim + col) * dims;
         const float delta = DeltaOf(operands.values.at(row, head)[col],
-                                    ColumnTimes(column, key, key_factor, dims), decay, beta);
-        for (int i = 0; i < dims; ++i)
-          column[i] = Fma(key[i] * key_factor, delta, column[i] * decay);
-        operands.out.at(row, head)[col] = ColumnTimes(column, query, query_factor, dims);
+                                    ColumnTimes(column, recalling, dims), decay, beta);
+        for (int i = 0; i < dims; ++i) column[i] = Fma(key[i], delta, column[i] * decays[i]);
+        operands.out.at(row, head)[col] = ColumnTimes(column, query, dims);
       }
     }
   });

@@ -6,7 +6,8 @@
 // Device::CausalConv and Device::DeltaRule.
 namespace shoal::reference {
 
-void CausalConv(View x, DeviceSpan<const float> taps, const RecurrentBatch& batch, View out);
+void CausalConv(View x, DeviceSpan<const float> taps, int dilation, const RecurrentBatch& batch,
+                View out);
 void DeltaRule(const DeltaRuleBatch& operands, const RecurrentBatch& batch);
 
 }  // namespace shoal::reference

@@ -76,9 +76,7 @@ void FfnRow(const std::byte* input, ActivationFormat format, const FfnShape& sha
     const float up =
         biased(RowTimes(shape.up_type, slot + shape.up_offset(), i, up_input, shape.width),
                shape.up_bias_offset(), i);
-    room.hidden[i] = shape.activation == FfnActivation::kSilu
-                         ? SiluTimes(gate, up)
-                         : ClampedSiluTimes(gate, up, shape.alpha, shape.limit);
+    room.hidden[i] = ActivatedTimes(shape.activation, gate, up, shape.alpha, shape.limit);
   }
   const std::byte* hidden =
       InputFor(shape.down_type, room.hidden, shape.hidden, room.quantized_hidden);
@@ -99,6 +97,21 @@ void Softmax(std::span<float> x) {
   const float inverse = 1 / sum.Total();
   for (float& value : x) value *= inverse;
 }
+
+// A team of one.
+struct Alone {
+  template <typename Function>
+  void ForEach(int count, Function function) const {
+    for (int i = 0; i < count; ++i) function(i);
+  }
+  template <typename Function>
+  float Dot(int count, Function function) const {
+    StripedSum sum;
+    for (int i = 0; i < count; ++i) sum.Add(i, function(i).a, function(i).b);
+    return sum.Total();
+  }
+  void Sync() const {}
+};
 
 // Matrices keep the layout of model files.
 class ReferenceDevice final : public HostDevice {
@@ -121,7 +134,9 @@ class ReferenceDevice final : public HostDevice {
       StripedSum squares;
       for (int i = 0; i < x.cols; ++i) squares.Add(i, in[i], in[i]);
       const float inverse = InverseRms(squares.Total(), x.cols, epsilon);
-      for (int i = 0; i < x.cols; ++i) out.at(row, head)[i] = in[i] * inverse * weight.data[i];
+      const float* own = WeightOfHead(weight, x.cols, head);
+      for (int i = 0; i < x.cols; ++i)
+        out.at(row, head)[i] = in[i] * inverse * (own != nullptr ? own[i] : 1);
     });
   }
 
@@ -188,9 +203,28 @@ class ReferenceDevice final : public HostDevice {
     reference::PagedAttention(queries, batch, cache, rule, out, workspace);
   }
 
-  void CausalConv(View x, DeviceSpan<const float> taps, const RecurrentBatch& batch,
+  void SelectEntries(const IndexScan& scan, const Selection& selection,
+                     DeviceBytes workspace) override {
+    reference::SelectEntries(scan, selection, workspace);
+  }
+
+  void SparseAttention(View queries, const SparseKv& kv, const AttentionRule& rule, View out,
+                       DeviceBytes workspace) override {
+    reference::SparseAttention(queries, kv, rule, out, workspace);
+  }
+
+  void Run(const PortableOp& op) override {
+    const auto run = [](const auto& one) {
+      const OpExtent extent = one.Extent();
+      for (int i = 0; i < extent.rows * extent.parts; ++i)
+        one.Run(Alone(), i / extent.parts, i % extent.parts);
+    };
+    std::visit(run, op);
+  }
+
+  void CausalConv(View x, DeviceSpan<const float> taps, int dilation, const RecurrentBatch& batch,
                   View out) override {
-    reference::CausalConv(x, taps, batch, out);
+    reference::CausalConv(x, taps, dilation, batch, out);
   }
 
   void DeltaRule(const DeltaRuleBatch& operands, const RecurrentBatch& batch,
@@ -207,7 +241,7 @@ class ReferenceDevice final : public HostDevice {
       if (rule.score == RoutingRule::Score::kSoftmax) {
         Softmax(scores);
       } else {
-        for (float& score : scores) score = Sigmoid(score);
+        for (float& score : scores) score = ScoreOf(score, rule.score);
       }
       ChooseExperts(scores, bias.empty() ? nullptr : bias.data, rule,
                     routes.data + row * rule.top_k, weights.data + row * rule.top_k);

@@ -63,26 +63,26 @@ struct Call {
 
   alignas(kDeviceAlignment) uint16_t outputs[4][kWidth];
   uint32_t input[2 * kWidth];
+  uint32_t copied[2 * kWidth];  // By the card, while the call is open.
   int32_t routes[4];
   const std::byte* slots[3];
 };
 
-absl::Status TestMailbox(Device& device) {
-  struct alignas(4096) Shared {
-    MailboxHeader header;
-    Call posted;
-    Call own;
-  };
-  const auto memory = std::make_unique<Shared>();
-  Shared& shared = *memory;
-  SHOAL_ASSIGN_OR_RETURN(const Allocation pin,
-                         device.bus()->Pin(std::as_writable_bytes(std::span(&shared, 1))));
-  Shared& mapped = *reinterpret_cast<Shared*>(pin.data());
-  SHOAL_ASSIGN_OR_RETURN(const Allocation card, device.Allocate(sizeof(Call)));
-  shared.own = {.routes = {1, 0, 2, 1}, .slots = {nullptr, card.data()}};
-  std::iota(std::begin(shared.own.input), std::end(shared.own.input), 1);
-  device.Upload(std::as_bytes(std::span(&shared.own, 1)), card.data());
-  Call* on_card = reinterpret_cast<Call*>(card.data());
+struct alignas(4096) Shared {
+  MailboxHeader header;
+  Call posted;
+  Call own;
+};
+
+// Whether the call with this number came out right. `mapped` is `shared` as the card reaches it.
+absl::StatusOr<bool> MakeCall(Device& device, Shared& shared, Shared& mapped, DeviceBytes card,
+                              uint32_t number) {
+  shared.own = {.routes = {1, 0, 2, 1}, .slots = {nullptr, card.data}};
+  shared.posted = {};
+  shared.header.layer = shared.header.rows = 0;
+  std::iota(std::begin(shared.own.input), std::end(shared.own.input), number);
+  device.Upload(std::as_bytes(std::span(&shared.own, 1)), card.data);
+  Call* on_card = reinterpret_cast<Call*>(card.data);
   const ExpertBatch batch{Call::kShape,
                           {on_card->slots, 3},
                           2,
@@ -98,6 +98,8 @@ absl::Status TestMailbox(Device& device) {
                         static_cast<uint64_t>(absl::ToInt64Nanoseconds(kDeviceTimeout))};
   device.BeginRecurring();
   device.bus()->Post(mailbox, 7, batch);
+  device.CopyRows(batch.input.data, {}, reinterpret_cast<std::byte*>(on_card->copied), {}, 1,
+                  sizeof(Call::copied));
   device.bus()->Collect(mailbox, batch);
   device.EndRecurring();
   const Fence done = device.Record();
@@ -105,22 +107,40 @@ absl::Status TestMailbox(Device& device) {
   bool waited = true;
   do {
     waited = !device.Reached(done);
-  } while (waited && std::atomic_ref(shared.header.posted).load() == 0 && absl::Now() < deadline);
+  } while (waited && std::atomic_ref(shared.header.posted).load() != number &&
+           absl::Now() < deadline);
   const bool posted = shared.header.layer == 7 && shared.header.rows == 2 &&
                       std::ranges::equal(shared.posted.input, shared.own.input) &&
                       std::ranges::equal(shared.posted.routes, std::array{-2, 0, 2, -2});
   for (int route = 0; route < 4; ++route)
-    std::ranges::fill(shared.posted.outputs[route], 1 + route);
-  std::atomic_ref(shared.header.answered[0].call).store(1);
-  device.Download(card.bytes(), reinterpret_cast<std::byte*>(&shared.own));
+    std::ranges::fill(shared.posted.outputs[route], number + route);
+  std::atomic_ref(shared.header.answered[0].call).store(number);
+  device.Download(card, reinterpret_cast<std::byte*>(&shared.own));
   SHOAL_RETURN_IF_ERROR(device.Wait(device.Record(), kDeviceTimeout));
-  const auto holds = [&](int route, int value) {
+  const auto holds = [&](int route, uint32_t value) {
     return std::ranges::count(shared.own.outputs[route], value) == Call::kWidth;
   };
-  if (waited && posted && holds(0, 0) && holds(1, 2) && holds(2, 3) && holds(3, 0))
-    return absl::OkStatus();
-  return WrongResultError(
-      "self-test: its call through mapped memory differs from the known answer");
+  return waited && posted && std::ranges::equal(shared.own.copied, shared.own.input) &&
+         holds(0, 0) && holds(1, number + 1) && holds(2, number + 2) && holds(3, 0);
+}
+
+// The same calls are launched one by one, then as a new graph, and then as that graph again.
+absl::Status TestMailbox(Device& device) {
+  const auto shared = std::make_unique<Shared>();
+  SHOAL_ASSIGN_OR_RETURN(const Allocation pin,
+                         device.bus()->Pin(std::as_writable_bytes(std::span(shared.get(), 1))));
+  SHOAL_ASSIGN_OR_RETURN(const Allocation card, device.Allocate(sizeof(Call)));
+  for (uint32_t number = 1; number <= 3; ++number) {
+    SHOAL_ASSIGN_OR_RETURN(
+        const bool right,
+        MakeCall(device, *shared, *reinterpret_cast<Shared*>(pin.data()), card.bytes(), number));
+    if (!right) {
+      return WrongResultError(absl::StrCat("self-test: its call through mapped memory",
+                                           number > 1 ? " from a graph" : "",
+                                           " differs from the known answer"));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "kernels/api/device_timeout.h"
 #include "kernels/arithmetic.h"
 #include "kernels/recurrence.h"
+#include "kernels/self_test/exercise_list.h"
 #include "kernels/self_test/random_rows.h"
 
 namespace shoal {
@@ -42,9 +43,9 @@ std::string NameOf(const KernelScope::Ffn& ffn) {
   return name + (ffn.routed ? " expert" : " FFN");
 }
 
-class DeviceExercises final : public Exercises {
+class DeviceExercises final : public Exercises, private ExerciseList {
  public:
-  explicit DeviceExercises(Device& device) : device_(device) {}
+  explicit DeviceExercises(Device& device) : ExerciseList(device) {}
 
   absl::Status Prepare(const KernelScope& scope) {
     SHOAL_ASSIGN_OR_RETURN(staging_, device_.AllocateStaging(kStagingBytes));
@@ -54,6 +55,7 @@ class DeviceExercises final : public Exercises {
       const size_t first = exercises_.size();
       AddRowKernels();
       AddRouting();
+      if (scope.portable_ops) AddPortableOps(*this);
       for (size_t i = first; fused && i < exercises_.size(); ++i) exercises_[i].fused = true;
     }
     AddSampling();
@@ -63,6 +65,7 @@ class DeviceExercises final : public Exercises {
     }
     for (const KernelScope::Ffn& ffn : scope.ffns) AddFfn(ffn);
     for (const KernelScope::Attention& attention : scope.attention) AddAttention(attention);
+    for (const KernelScope::Sparse& sparse : scope.sparse) AddSparseAttention(*this, sparse);
     for (const KernelScope::DeltaNet& net : scope.delta_nets) AddDeltaNet(net);
     workspace_ = Reserve<std::byte>(workspace_bytes_);
     return fault_;
@@ -92,57 +95,11 @@ class DeviceExercises final : public Exercises {
   }
 
  private:
-  struct Exercise {
-    std::string name;
-    DeviceBytes out;
-    std::function<void()> run;
-    bool may_round = false;
-    bool repeats_last = false;
-    bool fused = false;
-  };
-
-  static DeviceBytes Bytes(View dense) {
-    return DeviceSpan<float>{dense.data, static_cast<size_t>(dense.rows * dense.row_stride)}
-        .as<std::byte>();
-  }
-
-  // After a fault these queue nothing, and what they return is never used.
-  template <typename T>
-  DeviceSpan<T> Reserve(size_t count) {
-    absl::StatusOr<Allocation> memory = device_.Allocate(count * sizeof(T));
-    fault_.Update(memory.status());
-    if (!fault_.ok()) return {};
-    return memory_.emplace_back(*std::move(memory)).bytes().as<T>();
-  }
-
-  template <typename T>
-  DeviceSpan<const T> Send(const std::vector<T>& values) {
-    const DeviceBytes to = Reserve<std::byte>(values.size() * sizeof(T));
-    for (size_t done = 0; done < to.size && fault_.ok(); done += staging_.size()) {
-      const size_t bytes = std::min(staging_.size(), to.size - done);
-      std::memcpy(staging_.data(), &std::as_bytes(std::span(values))[done], bytes);
-      device_.Upload({staging_.data(), bytes}, to.data + done);
-      fault_.Update(device_.Wait(device_.Record(), kDeviceTimeout));
-    }
-    return to.as<const T>();
-  }
-
-  DeviceSpan<const float> RandomVector(size_t count) { return Send(RandomFloats(count, ++seed_)); }
-  View Random(int rows, int heads, int cols) {
-    return View::Dense(const_cast<float*>(RandomVector(rows * heads * cols).data), rows, heads,
-                       cols);
-  }
-  View Blank(int rows, int heads, int cols) {
-    return View::Dense(Reserve<float>(rows * heads * cols).data, rows, heads, cols);
-  }
-
   void Fill(const Matrix& matrix) {
     if (!fault_.ok()) return;
     const std::vector<std::byte> rows = RandomRows(matrix.type, matrix.rows, matrix.cols, ++seed_);
     fault_.Update(device_.LoadRows(matrix, 0, rows).status());
   }
-
-  void NeedWorkspace(size_t bytes) { workspace_bytes_ = std::max(workspace_bytes_, bytes); }
 
   // `run` computes as many of the first rows as its argument has. Batches grow, so that none can
   // pass on what the last one left in the workspace.
@@ -208,7 +165,8 @@ class DeviceExercises final : public Exercises {
     constexpr int kRoutes = kManyRows * kTopK;
     const View logits = Blank(kManyRows, 1, kExperts);
     for (const RoutingRule::Score score :
-         {RoutingRule::Score::kSoftmax, RoutingRule::Score::kSigmoid}) {
+         {RoutingRule::Score::kSoftmax, RoutingRule::Score::kSigmoid,
+          RoutingRule::Score::kRootSoftplus}) {
       const bool grouped = score == RoutingRule::Score::kSigmoid;
       const RoutingRule rule{kTopK, score, grouped ? 4 : 1, grouped ? 2 : 1};
       const DeviceSpan<int32_t> both = Reserve<int32_t>(2 * kRoutes);
@@ -420,15 +378,20 @@ class DeviceExercises final : public Exercises {
   void AddDeltaNet(const KernelScope::DeltaNet& net) {
     constexpr int kRows = 9;
     constexpr int kHeads = 2;
-    const DeltaShape shape{1, kHeads, net.shape.key_dim,
-                           std::min(net.shape.value_dim, 4 * kDeltaBlockCols), net.shape.sharing};
+    const DeltaShape shape{1,
+                           kHeads,
+                           net.shape.key_dim,
+                           std::min(net.shape.value_dim, 4 * kDeltaBlockCols),
+                           net.shape.sharing,
+                           net.shape.decay_by_dim};
+    const int decays = kHeads * (shape.decay_by_dim ? shape.key_dim : 1);
     const int channels = 2 * shape.key_dim + kHeads * shape.value_dim;
     const size_t delta_floats = DeltaStateFloats(shape);
     const int64_t slot_floats = delta_floats + ConvStateFloats(channels, net.taps);
     float* states = Reserve<float>(2 * slot_floats).data;
     const View x = Random(kRows, 1, channels);
     const View convolved = Blank(kRows, 1, channels);
-    const View logits = Blank(kRows, 1, 2 * kHeads);
+    const View logits = Blank(kRows, 1, decays + kHeads);
     const DeviceSpan<const float> taps = RandomVector(channels * net.taps);
     const DeviceSpan<const float> decay_scale = Send<float>({-0.1F, -1});
     NeedWorkspace(DeltaRuleWorkspaceBytes(shape, kRows, device_.info().threads));
@@ -440,13 +403,13 @@ class DeviceExercises final : public Exercises {
         const View mixed = convolved.Rows(first, rows);
         const View own = logits.Rows(first, rows);
         device_.Copy(x.Rows(first, rows).Cols(0, own.cols), own);
-        device_.CausalConv(x.Rows(first, rows), taps,
+        device_.CausalConv(x.Rows(first, rows), taps, 1,
                            {span, slots, states + delta_floats, slot_floats}, mixed);
         device_.DeltaRule(
             {shape, mixed.Cols(0, shape.key_dim), mixed.Cols(shape.key_dim, shape.key_dim),
              mixed.Cols(2 * shape.key_dim, kHeads * shape.value_dim).SplitHeads(kHeads),
-             own.Cols(0, kHeads), own.Cols(kHeads, kHeads), taps.first(kHeads), decay_scale,
-             out.Rows(first, rows)},
+             own.Cols(0, decays), own.Cols(decays, kHeads), taps.first(decays), decay_scale,
+             out.Rows(first, rows), shape.decay_by_dim ? -5.0F : 0},
             {span, slots, states, slot_floats}, workspace_);
       };
     };
@@ -462,15 +425,7 @@ class DeviceExercises final : public Exercises {
         {"delta net in two chunks", Bytes(parts), run, /*may_round=*/false, /*repeats_last=*/true});
   }
 
-  Device& device_;
-  absl::Status fault_;
-  uint64_t seed_ = 0;
-  Allocation staging_;
-  std::vector<Allocation> memory_;
   View input_;
-  size_t workspace_bytes_ = 0;
-  DeviceBytes workspace_;
-  std::vector<Exercise> exercises_;
 };
 
 }  // namespace
@@ -491,6 +446,10 @@ KernelScope KernelScope::Everything() {
   scope.ffns.push_back({DType::kMXFP4, DType::kMXFP4, DType::kMXFP4, /*routed=*/true,
                         FfnActivation::kClampedSilu, /*biased=*/true});
   scope.delta_nets.push_back({{1, 2, 128, 128}, /*taps=*/4});
+  scope.delta_nets.push_back({{1, 2, 64, 32, HeadSharing::kGrouped, /*decay_by_dim=*/true}, 4});
+  scope.sparse.push_back({{KvType::kF16, 1, 64, 64, false, /*sparse=*/true}, 4, false, 4, 32});
+  scope.sparse.push_back({{KvType::kQ8_0, 1, 64, 64, true, /*sparse=*/true, 4}, 4, true, 8, 32});
+  scope.portable_ops = true;
   return scope;
 }
 

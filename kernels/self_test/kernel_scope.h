@@ -19,6 +19,16 @@ struct KernelScope {
     bool operator==(const Attention&) const = default;
   };
 
+  struct Sparse {
+    KvShape cache;
+    int group = 1;          // Tokens that are selected together.
+    bool windowed = false;  // With sinks.
+    int index_heads = 0;    // Zero if it scans no index.
+    int index_dim = 0;
+
+    bool operator==(const Sparse&) const = default;
+  };
+
   struct Ffn {
     DType gate;
     DType up;
@@ -43,6 +53,7 @@ struct KernelScope {
   // Each ignores what it already has.
   void Add(DType type) { AddOnce(types, type); }
   void Add(const Attention& one) { AddOnce(attention, one); }
+  void Add(const Sparse& one) { AddOnce(sparse, one); }
   void Add(const Ffn& ffn) { AddOnce(ffns, ffn); }
   void Add(const DeltaNet& net) { AddOnce(delta_nets, net); }
 
@@ -50,6 +61,8 @@ struct KernelScope {
   std::vector<Attention> attention;
   std::vector<Ffn> ffns;
   std::vector<DeltaNet> delta_nets;
+  std::vector<Sparse> sparse;
+  bool portable_ops = false;  // With the forms of other operations that only their users need.
 
  private:
   template <typename T>

@@ -74,6 +74,9 @@ void SetBlockScale(DType type, float scale, std::byte* block) {
     case DType::kMXFP4:
       block[0] = static_cast<std::byte>((BitsOf(scale * 1.4F) >> 23) + 1);
       return;
+    case DType::kFP4_K:
+      std::memcpy(block, &scale, sizeof(scale));
+      return;
     default:
       return write(0, 1);
   }

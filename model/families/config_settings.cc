@@ -41,51 +41,6 @@ int ReadOriginalContext(SettingReader& in, const std::string& nested_key, int co
   return in.Count(key, kPositions);
 }
 
-// Version 5 of transformers gathers in rope_parameters what was in rope_scaling and at the top.
-void ReadRope(SettingReader& in, bool partial, Settings& s) {
-  const bool old_spelling = in.Has("rope_scaling.rope_type") || in.Has("rope_scaling.type");
-  const std::string group = old_spelling ? "rope_scaling." : "rope_parameters.";
-  const auto key_of = [&](const std::string& name) {
-    const std::string key = FirstPresent(in, {group + name, "rope_parameters." + name});
-    return in.Has(key) ? key : name;
-  };
-  RopeSettings& rope = s.rope;
-  rope.base = in.Positive(key_of("rope_theta"));
-  const std::string share_key = key_of("partial_rotary_factor");
-  const double share = in.Positive(share_key, 1);
-  if (share > 1 || (share < 1 && !partial)) in.Refuse(share_key);
-  if (partial && in.IsNull(share_key)) in.NoteInferred(share_key);
-  rope.dims = static_cast<int>(rope.dims * std::min(share, 1.0));
-
-  const std::string type_key = FirstPresent(in, {group + "rope_type", group + "type"});
-  const std::string type = in.Text(type_key, "default");
-  in.Ignore(group + "type");
-  const std::string original_key =
-      FirstPresent(in, {group + "original_max_position_embeddings",
-                        "rope_parameters.original_max_position_embeddings"});
-  in.Ignore(original_key);
-  if (type == "yarn" || type == "llama3") {
-    rope.original_context = ReadOriginalContext(in, original_key, s.context);
-  }
-  if (type == "yarn") {
-    ReadYarn(in, group, s);
-  } else if (type == "llama3") {
-    rope.scaling = RopeSettings::Scaling::kLlama3;
-    rope.factor = in.Positive(group + "factor");
-    rope.slow_turns = in.Positive(group + "low_freq_factor");
-    rope.fast_turns = in.Positive(group + "high_freq_factor");
-  } else if (type == "linear") {
-    rope.scaling = RopeSettings::Scaling::kLinear;
-    rope.factor = in.Positive(group + "factor");
-  } else if (type != "default") {
-    in.Refuse(type_key);
-  }
-  // Someone who adds rope_scaling to a newer config means it to replace the default.
-  if (old_spelling && in.Text("rope_parameters.rope_type", "default") != "default") {
-    in.Refuse("rope_parameters.rope_type");
-  }
-}
-
 void ReadScores(SettingReader& in, bool partial_rope, Settings& s) {
   s.attention_scale = 1 / std::sqrt(s.head_dim);
   s.qkv_bias = s.output_bias = RequiredIf(in.Flag("attention_bias", false));
@@ -107,6 +62,64 @@ bool FlagOrNull(SettingReader& in, const std::string& key, bool default_value) {
   return in.Flag(key, default_value && !in.IsNull(key));
 }
 
+// Version 5 of transformers gathers in rope_parameters what was in rope_scaling and at the top.
+void ReadRope(SettingReader& in, bool partial, Settings& s, const std::string& kind) {
+  const bool old_spelling = in.Has("rope_scaling.rope_type") || in.Has("rope_scaling.type");
+  const std::string group = old_spelling ? "rope_scaling." : "rope_parameters." + kind;
+  const auto key_of = [&](const std::string& name) {
+    const std::string key = FirstPresent(in, {group + name, "rope_parameters." + name});
+    return in.Has(key) ? key : name;
+  };
+  RopeSettings& rope = s.rope;
+  rope.base = in.Positive(key_of("rope_theta"));
+  const std::string share_key = key_of("partial_rotary_factor");
+  const double share = in.Positive(share_key, 1);
+  if (partial && in.IsNull(share_key)) in.NoteInferred(share_key);
+
+  const std::string type_key = FirstPresent(in, {group + "rope_type", group + "type"});
+  const std::string type = in.Text(type_key, "default");
+  in.Ignore(group + "type");
+  const bool proportional = type == "proportional";
+  if (share > 1 || (share < 1 && !partial && !proportional)) in.Refuse(share_key);
+  if (proportional) {
+    rope.turning_share = std::min(share, 1.0);
+  } else {
+    rope.dims = static_cast<int>(rope.dims * std::min(share, 1.0));
+  }
+  const std::string original_key =
+      FirstPresent(in, {group + "original_max_position_embeddings",
+                        "rope_parameters.original_max_position_embeddings"});
+  in.Ignore(original_key);
+  if (type == "yarn" || type == "llama3") {
+    rope.original_context = ReadOriginalContext(in, original_key, s.context);
+  }
+  if (type == "yarn") {
+    ReadYarn(in, group, s);
+  } else if (type == "llama3") {
+    rope.scaling = RopeSettings::Scaling::kLlama3;
+    rope.factor = in.Positive(group + "factor");
+    rope.slow_turns = in.Positive(group + "low_freq_factor");
+    rope.fast_turns = in.Positive(group + "high_freq_factor");
+  } else if (type == "linear") {
+    rope.scaling = RopeSettings::Scaling::kLinear;
+    rope.factor = in.Positive(group + "factor");
+  } else if (type != "default" && !proportional) {
+    in.Refuse(type_key);
+  }
+  // Someone who adds rope_scaling to a newer config means it to replace the default.
+  if (old_spelling && in.Text("rope_parameters.rope_type", "default") != "default") {
+    in.Refuse("rope_parameters.rope_type");
+  }
+}
+
+int ReadLayerType(SettingReader& in, const char* list, int layer,
+                  const std::vector<std::string>& types, int fallback) {
+  const std::string key = absl::StrCat(list, ".", layer);
+  const auto type = std::ranges::find(types, in.Text(key, types[fallback]));
+  in.RefuseUnless(type != types.end(), key);
+  return type != types.end() ? static_cast<int>(type - types.begin()) : fallback;
+}
+
 void ReadAttention(SettingReader& in, Settings& s, bool partial_rope) {
   s.rope.dims = s.head_dim = in.Count("head_dim", kSmallCount, s.width / s.layers[0].heads);
   ReadScores(in, partial_rope, s);
@@ -116,19 +129,17 @@ void ReadLatentAttention(SettingReader& in, Settings& s) {
   s.latent = LatentSettings{.query_rank = in.Count("q_lora_rank", kSize.OrZero(), 0),
                             .latent_dim = in.Count("kv_lora_rank", kSmallCount),
                             .value_dim = in.Count("v_head_dim", kSmallCount)};
-  s.rope.dims = in.Count("qk_rope_head_dim", kSmallCount);
+  s.rope.dims = in.Count("qk_rope_head_dim", kSmallCount.OrZero());
   s.head_dim = in.Count("qk_nope_head_dim", kSmallCount) + s.rope.dims;
   ReadScores(in, /*partial_rope=*/false, s);
 }
 
 void ReadWindows(SettingReader& in, absl::FunctionRef<bool(int layer)> windowed, Settings& s) {
-  constexpr char kFull[] = "full_attention";
-  constexpr char kSliding[] = "sliding_attention";
   for (int i = 0; i < s.layers.size(); ++i) {
-    const std::string key = absl::StrCat("layer_types.", i);
-    const std::string type = in.Text(key, windowed(i) ? kSliding : kFull);
-    if (type != kFull && type != kSliding) in.Refuse(key);
-    if (type == kSliding) s.layers[i].window = in.Count("sliding_window", kPositions.OrZero(), 0);
+    if (ReadLayerType(in, "layer_types", i, {"full_attention", "sliding_attention"},
+                      windowed(i) ? 1 : 0) == 1) {
+      s.layers[i].window = in.Count("sliding_window", kPositions.OrZero(), 0);
+    }
   }
 }
 
@@ -140,9 +151,11 @@ void ReadExperts(SettingReader& in, const char* count_key, const char* size_key,
   const int leading_dense = in.Count("first_k_dense_replace", kSmallCount.OrZero(), 0);
   const int step = in.Count("decoder_sparse_step", kSmallCount, 1);
   const std::span<const int64_t> dense = in.Integers("mlp_only_layers");
-  for (int i = leading_dense; i < s.layers.size(); ++i) {
+  for (int i = 0; i < s.layers.size(); ++i) {
+    const bool sparse =
+        i >= leading_dense && (i + 1) % step == 0 && std::ranges::count(dense, i) == 0;
     s.layers[i].moe =
-        (i + 1) % step == 0 && std::find(dense.begin(), dense.end(), i) == dense.end();
+        ReadLayerType(in, "mlp_layer_types", i, {"dense", "sparse"}, sparse ? 1 : 0) == 1;
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "model/families/setting_reader.h"
@@ -19,6 +20,12 @@ bool FlagOrNull(SettingReader& in, const std::string& key, bool default_value);
 // With RoPE, which may cover only part of a head if the family allows.
 void ReadAttention(SettingReader& in, Settings& s, bool partial_rope = false);
 void ReadLatentAttention(SettingReader& in, Settings& s);
+// Completes s.rope, whose dims are a head's. `kind` is the part of rope_parameters to read, with a
+// dot, if the model has several ropes.
+void ReadRope(SettingReader& in, bool partial, Settings& s, const std::string& kind = "");
+// Of one layer, as an index into `types`.
+int ReadLayerType(SettingReader& in, const char* list, int layer,
+                  const std::vector<std::string>& types, int fallback);
 // `windowed` is for a config without layer_types.
 void ReadWindows(SettingReader& in, absl::FunctionRef<bool(int layer)> windowed, Settings& s);
 

@@ -1,4 +1,5 @@
-// DeepSeek-V2, V3 and R1, and Kimi-K2: latent attention, and experts in groups.
+// DeepSeek-V2, V3 and R1, Kimi-K2 and K2.5, and GLM-4.7-Flash: latent attention, and experts in
+// groups.
 
 #include <string>
 
@@ -28,6 +29,13 @@ constexpr char kV3Defaults[] = R"({
     "moe_intermediate_size": 2048, "n_routed_experts": 256, "n_shared_experts": 1,
     "num_experts_per_tok": 8, "n_group": 8, "topk_group": 4, "norm_topk_prob": true,
     "routed_scaling_factor": 2.5})";
+constexpr char kGlmFlashDefaults[] = R"({
+    "vocab_size": 154880, "hidden_size": 2048, "intermediate_size": 10240, "num_hidden_layers": 47,
+    "num_attention_heads": 20, "max_position_embeddings": 202752, "num_nextn_predict_layers": 1,
+    "rms_norm_eps": 1e-5, "q_lora_rank": 768, "kv_lora_rank": 512, "qk_nope_head_dim": 192,
+    "qk_rope_head_dim": 64, "v_head_dim": 256, "first_k_dense_replace": 1,
+    "moe_intermediate_size": 1536, "n_routed_experts": 64, "n_shared_experts": 1,
+    "num_experts_per_tok": 4, "n_group": 1, "topk_group": 1, "routed_scaling_factor": 1.8})";
 
 constexpr char kGroups[] = "expert_group_count";
 constexpr char kGroupsUsed[] = "expert_group_used_count";
@@ -134,7 +142,9 @@ Family DeepSeekFamily() {
   return {.architectures = {{"deepseek2", ReadGguf}},
           .model_types = {{"deepseek_v2", "deepseek2", kV2Defaults, ReadV2},
                           {"deepseek_v3", "deepseek2", kV3Defaults, ReadV3},
-                          {"kimi_k2", "deepseek2", kV3Defaults, ReadV3}}};
+                          {"kimi_k2", "deepseek2", kV3Defaults, ReadV3},
+                          {"kimi_k25", "deepseek2", kV3Defaults, ReadV3},
+                          {"glm4_moe_lite", "deepseek2", kGlmFlashDefaults, ReadV3}}};
 }
 
 }  // namespace shoal

@@ -8,17 +8,26 @@
 namespace shoal {
 
 Family DeepSeekFamily();
+Family DeepSeekV32Family();
+Family DeepSeekV4Family();
+Family GemmaFamily();
 Family GlmFamily();
+Family Glm5NextFamily();
 Family GptOssFamily();
 Family GraniteFamily();
 Family LlamaFamily();
+Family MiniMaxFamily();
+Family MistralFamily();
 Family QwenFamily();
 Family Qwen35Family();
+Family Qwen4Family();
 
 namespace {
 
-constexpr Family (*kFamilies[])() = {DeepSeekFamily, GlmFamily,  GptOssFamily, GraniteFamily,
-                                     LlamaFamily,    QwenFamily, Qwen35Family};
+constexpr Family (*kFamilies[])() = {
+    DeepSeekFamily, DeepSeekV32Family, DeepSeekV4Family, GemmaFamily, GlmFamily,
+    Glm5NextFamily, GptOssFamily,      GraniteFamily,    LlamaFamily, MiniMaxFamily,
+    MistralFamily,  QwenFamily,        Qwen35Family,     Qwen4Family};
 
 template <typename Entry>
 absl::StatusOr<Entry> FindByName(const std::vector<Entry>& entries, const std::string& name) {

@@ -27,6 +27,7 @@ struct ModelType {
   // What its config class in transformers has for a key that config.json lacks, where that is not
   // what null means or what most classes have.
   const char* defaults;
+  // Null for a model that can see, whose text_config names any other type.
   void (*read)(SettingReader& in, Settings& s);
 };
 

@@ -2,8 +2,6 @@
 
 #include <memory>
 
-#include "model/layers/mla.h"
-
 namespace shoal {
 namespace {
 
@@ -25,8 +23,9 @@ void FindQkv(TensorFinder& find, const Settings& s, GqaSpec& gqa) {
     gqa.value.weight = RowsOf(all, queries + keys, keys);
   } else {
     gqa.query.weight = find.Matrix(names::kQuery, queries, s.width);
+    if (gqa.lender >= 0) return;
     gqa.key.weight = find.Matrix(names::kKey, keys, s.width);
-    gqa.value.weight = find.Matrix(names::kValue, keys, s.width);
+    if (!gqa.values_from_keys) gqa.value.weight = find.Matrix(names::kValue, keys, s.width);
   }
   if (find.Has(names::kQkvBias)) {
     const TensorRef all = find.Vector(names::kQkvBias, queries + 2 * keys);
@@ -62,26 +61,10 @@ void FindUpProjections(TensorFinder& find, bool split, MlaSpec& mla) {
   find.Skip(names::kValueUp);
 }
 
-MlaSpec FindMla(TensorFinder& find, const Settings& s, const LatentSettings& latent, int heads) {
-  MlaSpec mla{.heads = heads,
-              .latent_dim = latent.latent_dim,
-              .nope_dim = s.head_dim - s.rope.dims,
-              .rope_dim = s.rope.dims,
-              .value_dim = latent.value_dim,
-              .scale = static_cast<float>(s.attention_scale),
-              .norm = FindNorm(find, s, names::kAttentionNorm, s.width)};
-  if (latent.query_rank > 0) {
-    mla.query_down = find.Matrix(names::kQueryDown, latent.query_rank, s.width);
-    mla.query_norm = find.Vector(names::kQueryRankNorm, latent.query_rank);
-    mla.query = find.Matrix(names::kQueryUp, heads * s.head_dim, latent.query_rank);
-  } else {
-    mla.query = find.Matrix(names::kQuery, heads * s.head_dim, s.width);
-  }
-  mla.latent = find.Matrix(names::kLatent, mla.latent_dim + mla.rope_dim, s.width);
-  mla.latent_norm = find.Vector(names::kLatentNorm, mla.latent_dim);
-  FindUpProjections(find, latent.split_up_projection, mla);
-  mla.output = find.Matrix(names::kAttentionOutput, s.width, heads * mla.value_dim);
-  return mla;
+FfnTensors Activated(const Settings& s, FfnTensors ffn) {
+  ffn.activation = s.activation;
+  ffn.limit = static_cast<float>(s.ffn_limit);
+  return ffn;
 }
 
 std::vector<FfnTensors> FindStackedExperts(TensorFinder& find, const Settings& s) {
@@ -96,8 +79,9 @@ std::vector<FfnTensors> FindStackedExperts(TensorFinder& find, const Settings& s
   std::vector<FfnTensors> experts;
   experts.reserve(s.experts);
   for (int64_t expert = 0; expert < s.experts; ++expert) {
-    experts.push_back({RowsOf(gates, expert * stride, hidden), RowsOf(ups, expert * stride, hidden),
-                       RowsOf(downs, expert * s.width, s.width)});
+    experts.push_back(
+        Activated(s, {RowsOf(gates, expert * stride, hidden), RowsOf(ups, expert * stride, hidden),
+                      RowsOf(downs, expert * s.width, s.width)}));
   }
   return experts;
 }
@@ -105,7 +89,7 @@ std::vector<FfnTensors> FindStackedExperts(TensorFinder& find, const Settings& s
 std::vector<FfnTensors> FindSeparateExperts(TensorFinder& find, const Settings& s) {
   std::vector<FfnTensors> experts;
   for (int expert = 0; expert < s.experts; ++expert) {
-    experts.push_back(FindFfn(find, names::kOneExpert, s.width, s.expert_ffn, expert));
+    experts.push_back(FindFfn(find, s, names::kOneExpert, s.expert_ffn, expert));
     const FfnTensors& first = experts.front();
     const FfnTensors& last = experts.back();
     if (last.gate.type != first.gate.type || last.up.type != first.up.type ||
@@ -124,34 +108,65 @@ TensorRef FindNorm(TensorFinder& find, const Settings& s, const TensorName& name
   return norm;
 }
 
-GqaSpec FindGqa(TensorFinder& find, const Settings& s, const LayerSettings& layer, bool gated) {
+std::optional<TensorRef> FindInputNorm(TensorFinder& find, const Settings& s,
+                                       const TensorName& name) {
+  if (s.input_norms == Presence::kAbsent) return std::nullopt;
+  return FindNorm(find, s, name, s.width);
+}
+
+GqaSpec FindGqa(TensorFinder& find, const Settings& s, const LayerSettings& layer, GqaSpec form) {
   if (layer.heads == 0) find.Fail("a layer that must have attention has no heads");
-  GqaSpec gqa{.heads = layer.heads,
-              .kv_heads = layer.kv_heads,
-              .head_dim = s.head_dim,
-              .scale = static_cast<float>(s.attention_scale),
-              .window = layer.window < s.max_context() ? layer.window : 0,
-              .gated = gated,
-              .norm = FindNorm(find, s, names::kAttentionNorm, s.width)};
+  GqaSpec gqa = std::move(form);
+  gqa.heads = layer.heads;
+  gqa.kv_heads = layer.kv_heads;
+  gqa.head_dim = s.head_dim;
+  gqa.scale = static_cast<float>(s.attention_scale);
+  gqa.window = layer.window < s.max_context() ? layer.window : 0;
+  gqa.norm = FindInputNorm(find, s, names::kAttentionNorm);
   FindQkv(find, s, gqa);
   gqa.output = {find.Matrix(names::kAttentionOutput, s.width, layer.heads * s.head_dim),
                 find.Vector(names::kOutputBias, s.width, s.output_bias)};
   if (find.Expects(names::kQueryNorm, s.head_norms)) {
-    gqa.query_norm = FindNorm(find, s, names::kQueryNorm, s.head_dim);
-    gqa.key_norm = FindNorm(find, s, names::kKeyNorm, s.head_dim);
+    gqa.query_norm =
+        FindNorm(find, s, names::kQueryNorm, s.head_dim * (s.whole_head_norms ? gqa.heads : 1));
+    if (gqa.lender < 0)
+      gqa.key_norm =
+          FindNorm(find, s, names::kKeyNorm, s.head_dim * (s.whole_head_norms ? gqa.kv_heads : 1));
   }
   return gqa;
 }
 
-FfnTensors FindFfn(TensorFinder& find, const names::Ffn& ffn, int width, int64_t hidden,
+MlaSpec FindMla(TensorFinder& find, const Settings& s, const LatentSettings& latent, int heads) {
+  MlaSpec mla{.heads = heads,
+              .latent_dim = latent.latent_dim,
+              .nope_dim = s.head_dim - s.rope.dims,
+              .rope_dim = s.rope.dims,
+              .value_dim = latent.value_dim,
+              .scale = static_cast<float>(s.attention_scale),
+              .norm = FindInputNorm(find, s, names::kAttentionNorm)};
+  if (latent.query_rank > 0) {
+    mla.query_down = find.Matrix(names::kQueryDown, latent.query_rank, s.width);
+    mla.query_norm = find.Vector(names::kQueryRankNorm, latent.query_rank);
+    mla.query = find.Matrix(names::kQueryUp, heads * s.head_dim, latent.query_rank);
+  } else {
+    mla.query = find.Matrix(names::kQuery, heads * s.head_dim, s.width);
+  }
+  mla.latent = find.Matrix(names::kLatent, mla.latent_dim + mla.rope_dim, s.width);
+  mla.latent_norm = find.Vector(names::kLatentNorm, mla.latent_dim);
+  FindUpProjections(find, latent.split_up_projection, mla);
+  mla.output = find.Matrix(names::kAttentionOutput, s.width, heads * mla.value_dim);
+  return mla;
+}
+
+FfnTensors FindFfn(TensorFinder& find, const Settings& s, const names::Ffn& ffn, int64_t hidden,
                    int expert) {
-  return {find.Matrix(ffn.gate, hidden, width, expert), find.Matrix(ffn.up, hidden, width, expert),
-          find.Matrix(ffn.down, width, hidden, expert)};
+  return Activated(s, {find.Matrix(ffn.gate, hidden, s.width, expert),
+                       find.Matrix(ffn.up, hidden, s.width, expert),
+                       find.Matrix(ffn.down, s.width, hidden, expert)});
 }
 
 DenseSpec FindDense(TensorFinder& find, const Settings& s, const LayerSettings& layer) {
-  return {FindNorm(find, s, names::kFfnNorm, s.width),
-          FindFfn(find, names::kDense, s.width, layer.ffn)};
+  return {FindInputNorm(find, s, names::kFfnNorm), FindFfn(find, s, names::kDense, layer.ffn)};
 }
 
 std::vector<FfnTensors> FindExperts(TensorFinder& find, const Settings& s) {
@@ -160,15 +175,21 @@ std::vector<FfnTensors> FindExperts(TensorFinder& find, const Settings& s) {
 }
 
 MoeSpec FindMoe(TensorFinder& find, const Settings& s) {
-  MoeSpec moe{.norm = FindNorm(find, s, names::kFfnNorm, s.width),
+  MoeSpec moe{.norm = FindInputNorm(find, s, names::kFfnNorm),
               .router = find.Unquantized(names::kRouter, s.experts, s.width),
               .choice_bias = find.Vector(names::kChoiceBias, s.experts, s.choice_bias),
               .routing = s.routing,
               .experts = FindExperts(find, s)};
   if (s.shared_experts > 0) {
-    moe.shared = FindFfn(find, names::kShared, s.width, int64_t{s.shared_experts} * s.expert_ffn);
+    moe.shared = FindFfn(find, s, names::kShared, int64_t{s.shared_experts} * s.expert_ffn);
   }
   return moe;
+}
+
+std::shared_ptr<const Module> FindPlainFfn(TensorFinder& find, const Settings& s,
+                                           const LayerSettings& layer) {
+  if (layer.moe) return std::make_shared<Moe>(FindMoe(find, s));
+  return layer.ffn > 0 ? std::make_shared<DenseFfn>(FindDense(find, s, layer)) : nullptr;
 }
 
 LayerSpec FindPlainLayer(TensorFinder& find, const Settings& s, int index) {
@@ -180,11 +201,7 @@ LayerSpec FindPlainLayer(TensorFinder& find, const Settings& s, int index) {
     layer.mixer = std::make_shared<Gqa>(FindGqa(find, s, settings));
   }
   find.Skip(names::kCachedFrequencies);
-  if (settings.moe) {
-    layer.ffn = std::make_shared<Moe>(FindMoe(find, s));
-  } else if (settings.ffn > 0) {
-    layer.ffn = std::make_shared<DenseFfn>(FindDense(find, s, settings));
-  }
+  layer.ffn = FindPlainFfn(find, s, settings);
   return layer;
 }
 

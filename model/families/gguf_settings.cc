@@ -21,6 +21,8 @@ void ReadYarn(SettingReader& in, Settings& s) {
     rope.magnitude = YarnGain(rope.factor);
   } else if (s.latent) {
     s.attention_scale *= YarnGain(rope.factor, strength) * YarnGain(rope.factor, strength);
+  } else if (s.rope.plain_multiplier) {
+    rope.magnitude = YarnGain(rope.factor) / YarnGain(rope.factor, strength / 10);
   } else {
     in.Refuse("rope.scaling.yarn_log_multiplier");
   }
@@ -32,7 +34,7 @@ void ReadYarn(SettingReader& in, Settings& s) {
 
 void ReadRope(SettingReader& in, Settings& s) {
   RopeSettings& rope = s.rope;
-  rope.dims = in.Count("rope.dimension_count", kSmallCount, s.head_dim);
+  rope.dims = in.Count("rope.dimension_count", kSmallCount.OrZero(), s.head_dim);
   rope.base = in.Positive(kRopeBase, 1e4);
   const double factor = in.PositiveOrZero(
       in.Has("rope.scale_linear") && !in.Has("rope.scaling.factor") ? "rope.scale_linear"
@@ -104,6 +106,7 @@ void ReadWindows(SettingReader& in, int period, Settings& s) {
 void ReadExperts(const Checkpoint& checkpoint, SettingReader& in, bool normalize, Settings& s) {
   constexpr int kSoftmaxGating = 1;
   constexpr int kSigmoidGating = 2;
+  constexpr int kRootSoftplusGating = 4;
   const bool biased = HasChoiceBias(checkpoint);
   s.experts = in.Count("expert_count", kSmallCount.OrZero(), 0);
   if (s.experts == 0) return;
@@ -116,11 +119,13 @@ void ReadExperts(const Checkpoint& checkpoint, SettingReader& in, bool normalize
   RoutingRule& rule = s.routing;
   rule.top_k = in.Count("expert_used_count", kSmallCount);
   const int gating = in.Count("expert_gating_func", kSmallCount.OrZero(), 0);
-  if (gating != 0 && gating != kSoftmaxGating && gating != kSigmoidGating)
+  if (gating != 0 && gating != kSoftmaxGating && gating != kSigmoidGating &&
+      gating != kRootSoftplusGating)
     in.Refuse("expert_gating_func");
   // A file converted from a config without scoring_func does not say, but only sigmoid has a bias.
   const bool sigmoid = gating == 0 ? biased : gating == kSigmoidGating;
   rule.score = sigmoid ? RoutingRule::Score::kSigmoid : RoutingRule::Score::kSoftmax;
+  if (gating == kRootSoftplusGating) rule.score = RoutingRule::Score::kRootSoftplus;
   rule.group_score =
       sigmoid ? RoutingRule::GroupScore::kSumOfBestTwo : RoutingRule::GroupScore::kBest;
   // Ollama's converter has a key of its own.
@@ -131,6 +136,13 @@ void ReadExperts(const Checkpoint& checkpoint, SettingReader& in, bool normalize
   const int groups_used = in.Count("expert_group_used_count", kSmallCount.OrZero(),
                                    rule.groups > 1 ? std::nullopt : std::optional(1));
   if (rule.groups > 1) rule.groups_used = groups_used;
+}
+
+void ReadFfnLimit(SettingReader& in, Settings& s) {
+  s.ffn_limit = in.Uniform("swiglu_clamp_exp");
+  in.RefuseUnless(s.ffn_limit >= 0 && in.Uniform("swiglu_clamp_shexp") == s.ffn_limit,
+                  "swiglu_clamp_shexp");
+  if (s.ffn_limit > 0) s.activation = FfnActivation::kLimitedSilu;
 }
 
 bool HasExperts(SettingReader& in) { return in.Count("expert_count", kSmallCount.OrZero(), 0) > 0; }

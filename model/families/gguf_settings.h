@@ -22,6 +22,8 @@ void ReadLatentAttention(SettingReader& in, Settings& s);
 void ReadWindows(SettingReader& in, int period, Settings& s);
 // If the model has any. `normalize` is for a file that does not say.
 void ReadExperts(const Checkpoint& checkpoint, SettingReader& in, bool normalize, Settings& s);
+// Clamps every FFN, if the file says so.
+void ReadFfnLimit(SettingReader& in, Settings& s);
 
 // Converters have dropped settings. These help a family to tell which model a file holds.
 bool HasExperts(SettingReader& in);

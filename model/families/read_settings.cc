@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "model/families/config_settings.h"
@@ -30,6 +31,22 @@ absl::Status CheckNotRotated(const Metadata& metadata) {
   SettingReader rotation(metadata, "prism.hadamard.");
   rotation.RefuseUnread("");
   return rotation.status();
+}
+
+// What the tensors hold decides how they are read. This only spares a download that cannot run.
+absl::Status CheckQuantization(const Metadata& config) {
+  for (const char* group : {"quantization_config.", "text_config.quantization_config."}) {
+    if (!SettingReader(config, "").HasGroup(group)) continue;
+    const std::string method =
+        config.GetString(absl::StrCat(group, "quant_method")).value_or("another method");
+    if (method == "mxfp4" || method == "fp8" || method == "modelopt" ||
+        method == "compressed-tensors")
+      continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("the checkpoint is quantized with ", Quoted(absl::AsciiStrToUpper(method)),
+                     ", which is not supported; use the model's BF16 weights or a GGUF file"));
+  }
+  return absl::OkStatus();
 }
 
 void ReadLayers(SettingReader& in, Settings& s) {
@@ -104,10 +121,17 @@ absl::StatusOr<Settings> ReadHuggingFaceSettings(const Metadata& config,
   SettingReader top(config, "", overrides);
   const std::string type_name = top.Text("model_type");
   SHOAL_RETURN_IF_ERROR(top.status());
-  SHOAL_ASSIGN_OR_RETURN(const ModelType type, FindModelType(type_name));
+  SHOAL_ASSIGN_OR_RETURN(ModelType type, FindModelType(type_name));
+  SHOAL_RETURN_IF_ERROR(CheckQuantization(config));
   // A model that can see has its language model's settings in a group.
   SettingReader in(config, top.HasGroup("text_config.") ? "text_config." : "", overrides);
-  in.Text("model_type", "");
+  const std::string text_type = in.Text("model_type", "");
+  top.AddDefaults(type.defaults);
+  if (type.read == nullptr) {
+    SHOAL_ASSIGN_OR_RETURN(type, FindModelType(text_type));
+    if (type.read == nullptr) in.Refuse("model_type");
+    SHOAL_RETURN_IF_ERROR(in.status());
+  }
   in.AddDefaults(type.defaults);
   in.AddDefaults(kCommonDefaults);
   Settings s{.architecture = type.architecture};
@@ -130,9 +154,10 @@ absl::StatusOr<Settings> ReadHuggingFaceSettings(const Metadata& config,
   s.embeds = !pooling.empty();
   s.output = tied || s.embeds ? Presence::kOptional : Presence::kRequired;
   const std::string activation = in.Text("hidden_act", "silu");
-  if (activation != "silu" && activation != "swish") in.Refuse("hidden_act");
   if (in.Flag("mlp_bias", false)) in.Refuse("mlp_bias");
   type.read(in, s);
+  if (activation != "silu" && activation != "swish" && s.activation != FfnActivation::kGelu)
+    in.Refuse("hidden_act");
   if (!in.WasRead("layer_types.0")) {
     const bool switched_on = in.Flag("use_sliding_window", !in.IsNull("use_sliding_window"));
     config_settings::ReadWindows(

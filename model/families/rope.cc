@@ -49,12 +49,16 @@ double SlowedShare(const RopeSettings& rope, int pair, double frequency) {
 
 std::vector<float> RopeFrequencies(const RopeSettings& rope) {
   std::vector<float> frequencies(rope.dims / 2);
-  for (int pair = 0; pair < frequencies.size(); ++pair) {
+  for (int pair = 0; pair < static_cast<int>(rope.turning_share * rope.dims / 2); ++pair) {
     const double frequency = portable::Pow(rope.base, -2.0 * pair / rope.dims);
     const double slowed = SlowedShare(rope, pair, frequency);
     frequencies[pair] = static_cast<float>(frequency * (1 - slowed + slowed / rope.factor));
   }
   return frequencies;
+}
+
+RopeSpec MakeRope(const RopeSettings& rope, RopePairing pairing) {
+  return {pairing, RopeFrequencies(rope), static_cast<float>(rope.magnitude)};
 }
 
 double YarnGain(double factor, double strength) {

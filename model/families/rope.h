@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "model/rope_spec.h"
+
 namespace shoal {
 
 struct RopeSettings {
@@ -21,10 +23,14 @@ struct RopeSettings {
   double fast_turns = 32;
   bool whole_pair_bounds = true;  // YaRN widens its blend to whole pairs.
   double magnitude = 1;
+  bool plain_multiplier = false;  // GGUF has its mscale_all_dim whole, for the rotated part alone.
+  double turning_share = 1;       // Of the pairs. The slowest stand still.
 };
 
 // Radians per position for each pair. Every host gets the same bits.
 std::vector<float> RopeFrequencies(const RopeSettings& rope);
+
+RopeSpec MakeRope(const RopeSettings& rope, RopePairing pairing);
 
 // How much YaRN sharpens attention for a context `factor` times the original.
 double YarnGain(double factor, double strength = 1);

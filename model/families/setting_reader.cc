@@ -154,6 +154,15 @@ double SettingReader::PositiveOrZero(const std::string& key) {
   return Take(full_key, SourceOf(full_key).GetFloat(full_key, 0), 0.0) == 0 ? 0 : Positive(key);
 }
 
+double SettingReader::Uniform(const std::string& key) {
+  const std::string& full_key = Use(key);
+  const auto* list = std::get_if<std::vector<double>>(Find(key));
+  if (list == nullptr) return Take(full_key, SourceOf(full_key).GetFloat(full_key, 0), 0.0);
+  const bool uniform = !list->empty() && std::ranges::count(*list, list->front()) == list->size();
+  RefuseUnless(uniform, key);
+  return uniform ? list->front() : 0;
+}
+
 bool SettingReader::Flag(const std::string& key, bool fallback) {
   const std::string& full_key = Use(key);
   return Take(full_key, SourceOf(full_key).GetBool(full_key, fallback), fallback);

@@ -57,6 +57,8 @@ class SettingReader {
   // Empty if the key is missing.
   std::span<const int64_t> Integers(const std::string& key);
   double Positive(const std::string& key, std::optional<double> fallback = {});
+  // From one number, or from a list that repeats one. Zero if the key is missing.
+  double Uniform(const std::string& key);
   // Zero if the key is missing.
   double PositiveOrZero(const std::string& key);
   bool Flag(const std::string& key, bool fallback);
@@ -67,6 +69,9 @@ class SettingReader {
 
   bool WasRead(const std::string& key) const { return read_.contains(prefix_ + key); }
 
+  void RefuseUnless(bool supported, const std::string& key) {
+    if (!supported) Refuse(key);
+  }
   // Fails, saying that the key's value is not supported.
   void Refuse(const std::string& key);
   // Refuses any key under `prefix` that was not read and is not zero.

@@ -1,7 +1,9 @@
 #include "model/families/settings.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "common/rounding.h"
 #include "common/status_macros.h"
 #include "model/families/setting_reader.h"
 
@@ -15,7 +17,7 @@ absl::Status Require(bool condition, const Pieces&... cause) {
 
 absl::Status CheckAttention(const Settings& s) {
   SHOAL_RETURN_IF_ERROR(
-      Require(s.rope.dims > 0 && s.rope.dims % 2 == 0 && s.rope.dims <= s.head_dim,
+      Require((s.rope.dims > 0 || s.latent) && s.rope.dims % 2 == 0 && s.rope.dims <= s.head_dim,
               "RoPE cannot rotate ", s.rope.dims, " values of a head of ", s.head_dim));
   SHOAL_RETURN_IF_ERROR(Require(s.rope.base > 1, "the RoPE base should be above 1"));
   SHOAL_RETURN_IF_ERROR(
@@ -66,6 +68,16 @@ bool Settings::has_window() const {
   return std::ranges::any_of(layers, [&](const LayerSettings& layer) {
     return layer.window > 0 && layer.window < max_context();
   });
+}
+
+int Settings::Carry(int floats) {
+  const int rounded = RoundUp<int>(floats, kDeviceAlignment / sizeof(float));
+  return streams * width + std::exchange(carried, carried + rounded);
+}
+
+int Settings::AddRope(RopeSpec other) {
+  other_ropes.push_back(std::move(other));
+  return static_cast<int>(other_ropes.size());
 }
 
 absl::Status CheckSettings(const Settings& settings) {

@@ -16,6 +16,7 @@ namespace shoal {
 
 class TensorFinder;
 struct LayerSpec;
+struct ModelSpec;
 
 // Whether a model has a tensor. GGUF leaves some to the tensor table.
 enum class Presence : uint8_t { kAbsent, kOptional, kRequired };
@@ -41,20 +42,29 @@ struct Settings {
   int max_context() const;
   // Whether any layer's window can hide a position.
   bool has_window() const;
+  // Makes room in the stream, once `streams` is set, and gives its first column.
+  int Carry(int floats);
+  // Gives its number among the model's ropes.
+  int AddRope(RopeSpec other);
 
   std::string architecture;
   std::vector<std::string> inferred;  // For ModelSpec::inferred.
   int width = 0;
+  int streams = 1;
+  int carried = 0;
   int vocab = 0;
   int context = 0;
   std::vector<LayerSettings> layers;
   int draft_layers = 0;                          // Multi-token prediction. They follow `layers`,
   std::vector<std::string> prediction_prefixes;  // or lie apart, under one of these.
+  bool predicts_from_streams = false;            // And not from the last hidden state.
   double norm_epsilon = 0;
   bool zero_centered_norms = false;  // The file holds their weights less one.
   double embedding_scale = 1;
   double residual_scale = 1;
   double logit_divisor = 1;
+  double logit_cap = 0;
+  Presence output_norm = Presence::kRequired;
   Presence output = Presence::kOptional;  // Without it, the embeddings are tied.
   bool embeds = false;
 
@@ -63,9 +73,15 @@ struct Settings {
   std::optional<LatentSettings> latent;
   Presence qkv_bias = Presence::kAbsent;
   Presence output_bias = Presence::kAbsent;
+  Presence input_norms = Presence::kRequired;  // Of mixers and FFNs.
+  bool whole_head_norms = false;               // They are of all heads as one.
   Presence head_norms = Presence::kAbsent;
   RopeSettings rope;
   RopePairing pairing = RopePairing::kHalves;
+  std::vector<RopeSpec> other_ropes;
+
+  FfnActivation activation = FfnActivation::kSilu;
+  double ffn_limit = 0;
 
   int experts = 0;
   int expert_ffn = 0;
@@ -75,6 +91,8 @@ struct Settings {
 
   // Set by a family whose layers are not plain. It carries that family's own settings.
   std::function<LayerSpec(TensorFinder& find, const Settings& s, int index)> find_layer;
+  // Likewise, for what comes before and after the layers, of the model or of its prediction layer.
+  std::function<void(TensorFinder& find, const Settings& s, ModelSpec& spec)> find_ends;
   std::vector<std::string> skipped_tensors;  // By prefix: those that text does not need.
 };
 

@@ -12,13 +12,52 @@
 
 namespace shoal {
 
+// What a tensor holds, if not a DType. Digests depend on these values.
+enum class RawType : uint8_t {
+  kNone,
+  kBytes,  // Only its neighbours tell what they mean.
+  kFp8,    // E4M3.
+  kInt32,
+  kInt64,
+  kUnknown,  // Its size is unknown too. It is refused only if a model needs it.
+  // Blocks of GGUF that loading converts.
+  kNvfp4,
+  kQ1,
+  kQ2,
+  kTq1,
+  kTq2,
+};
+
+struct RawTypeInfo {
+  RawType type;
+  int gguf_id;
+  const char* name;
+  int block_values;
+  int block_bytes;
+};
+
+inline constexpr RawTypeInfo kRawTypes[] = {
+    {RawType::kBytes, -1, "U8", 1, 1},      {RawType::kFp8, 43, "F8_E4M3", 1, 1},
+    {RawType::kInt32, 26, "I32", 1, 4},     {RawType::kInt64, 27, "I64", 1, 8},
+    {RawType::kNvfp4, 40, "NVFP4", 64, 36}, {RawType::kQ1, 41, "Q1_0", 128, 18},
+    {RawType::kQ2, 42, "Q2_0", 64, 18},     {RawType::kTq1, 34, "TQ1_0", 256, 54},
+    {RawType::kTq2, 35, "TQ2_0", 256, 66}};
+
+constexpr const RawTypeInfo& InfoOf(RawType type) {
+  for (const RawTypeInfo& info : kRawTypes) {
+    if (info.type == type) return info;
+  }
+  return kRawTypes[0];
+}
+
 // A tensor that lies wholly inside its file, in rows of whole blocks.
 struct TensorInfo {
   int file = 0;         // Indexes Checkpoint::files.
   uint64_t offset = 0;  // From the start of the file.
   DType type = DType::kF32;
-  std::vector<int64_t> shape;  // Outermost first, so the last is a row's length.
-  bool is_bytes = false;       // In place of `type`: only a family knows what they mean.
+  std::vector<int64_t> shape;    // Outermost first, so the last is a row's length.
+  RawType raw = RawType::kNone;  // In place of `type`.
+  std::string type_name;         // Of a raw type, for messages.
 };
 
 // What the headers of a model's files say.

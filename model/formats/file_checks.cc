@@ -44,15 +44,18 @@ absl::StatusOr<uint64_t> TensorBytes(const std::string& name, const TensorInfo& 
                                                      absl::StrJoin(tensor.shape, ", "), "]"));
     }
   }
-  if (tensor.is_bytes) return values;
-  const DTypeInfo& info = InfoOf(tensor.type);
+  if (tensor.raw == RawType::kUnknown) return 0;
+  const RawTypeInfo& raw = InfoOf(tensor.raw);
+  const DTypeInfo info = tensor.raw == RawType::kNone
+                             ? InfoOf(tensor.type)
+                             : DTypeInfo{{}, raw.name, raw.block_values, raw.block_bytes};
   const int64_t cols = tensor.shape.empty() ? 1 : tensor.shape.back();
   if (cols % info.block_values != 0) {
     return absl::InvalidArgumentError(absl::StrCat("tensor ", Quoted(name), " has rows of ", cols,
                                                    " values, but ", info.name,
                                                    " needs a multiple of ", info.block_values));
   }
-  return FileRowBytes(tensor.type, values);
+  return values / info.block_values * info.block_bytes;
 }
 
 absl::Status CheckNotCutOff(const ModelFile& file, uint64_t end) {

@@ -137,9 +137,8 @@ Metadata::Value ReadValue(HeaderReader& reader) {
 
 std::string UnsupportedTypeName(uint32_t id) {
   constexpr std::pair<uint32_t, const char*> kNames[] = {
-      {9, "Q8_1"},      {15, "Q8_K"},     {24, "I8"},    {25, "I16"},
-      {26, "I32"},      {27, "I64"},      {28, "F64"},   {31, "Q4_0_4_4"},
-      {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"}, {34, "TQ1_0"}, {35, "TQ2_0"}};
+      {9, "Q8_1"}, {15, "Q8_K"},     {24, "I8"},       {25, "I16"},
+      {28, "F64"}, {31, "Q4_0_4_4"}, {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"}};
   for (const auto& [known, name] : kNames) {
     if (known == id) return name;
   }
@@ -165,8 +164,10 @@ std::pair<std::string, TensorInfo> ReadTensorInfo(HeaderReader& reader) {
   const auto id = reader.Read<uint32_t>();
   const std::optional<DType> type = DTypeFromId(id);
   if (!type) {
-    reader.Fail(absl::StrCat("tensor ", Quoted(name), " has the unsupported tensor type ",
-                             UnsupportedTypeName(id), "; use another quantization of the model"));
+    const auto* raw = std::ranges::find(kRawTypes, int64_t{id}, &RawTypeInfo::gguf_id);
+    const bool known = raw != std::end(kRawTypes);
+    tensor.raw = known ? raw->type : RawType::kUnknown;
+    tensor.type_name = known ? raw->name : UnsupportedTypeName(id);
   }
   tensor.type = type.value_or(DType::kF32);
   tensor.offset = reader.Read<uint64_t>();

@@ -83,7 +83,7 @@ uint64_t HeaderDigest(const Checkpoint& checkpoint, uint64_t seed) {
     hasher.Add(tensor.offset);
     hasher.Add(tensor.type);
     hasher.Add(tensor.shape);
-    if (tensor.is_bytes) hasher.Add(true);
+    if (tensor.raw != RawType::kNone) hasher.Add(tensor.raw);
   }
   return hasher.hash();
 }

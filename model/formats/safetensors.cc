@@ -20,7 +20,6 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
-constexpr char kUseOtherWeights[] = "use the model's BF16 weights or a GGUF file";
 
 std::string Join(const std::string& folder, const std::string& name) {
   return fs::path(folder) / name;
@@ -31,18 +30,20 @@ bool IsIntegerList(const Json& json) {
                                         [](const Json& item) { return item.is_number_integer(); });
 }
 
-absl::StatusOr<DType> ParseType(const std::string& tensor, const std::string& name) {
+void ParseType(const std::string& name, TensorInfo& tensor) {
   for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
-    if (name == InfoOf(type).name) return type;
+    if (name != InfoOf(type).name) continue;
+    tensor.type = type;
+    return;
   }
-  const char* cause = absl::StartsWith(name, "F8") ? " (FP8)"
-                      : absl::EndsWith(tensor, ".qweight") || absl::EndsWith(tensor, ".qzeros") ||
-                              absl::EndsWith(tensor, ".g_idx")
-                          ? " (AWQ or GPTQ)"
-                          : "";
-  return absl::InvalidArgumentError(absl::StrCat("tensor ", Quoted(tensor),
-                                                 " has the unsupported tensor type ", Quoted(name),
-                                                 cause, "; ", kUseOtherWeights));
+  constexpr std::pair<const char*, RawType> kNames[] = {
+      {"U8", RawType::kBytes},    {"I8", RawType::kBytes},  {"F8_E8M0", RawType::kBytes},
+      {"F8_E4M3", RawType::kFp8}, {"I32", RawType::kInt32}, {"I64", RawType::kInt64}};
+  tensor.raw = RawType::kUnknown;
+  tensor.type_name = Quoted(name);
+  for (const auto& [known, type] : kNames) {
+    if (name == known) tensor.raw = type;
+  }
 }
 
 absl::StatusOr<Json> ReadHeader(const ModelFile& file, uint64_t& data_start) {
@@ -81,14 +82,12 @@ absl::Status AddTensors(const ModelFile& file, const std::set<std::string>& list
           absl::StrCat("the header is damaged at tensor ", Quoted(name)));
     }
     TensorInfo tensor{.file = static_cast<int>(checkpoint.files.size()),
-                      .shape = shape.get<std::vector<int64_t>>(),
-                      .is_bytes = type == "U8"};
-    if (!tensor.is_bytes) {
-      SHOAL_ASSIGN_OR_RETURN(tensor.type, ParseType(name, type.get<std::string>()));
-    }
+                      .shape = shape.get<std::vector<int64_t>>()};
+    ParseType(type.get<std::string>(), tensor);
     SHOAL_ASSIGN_OR_RETURN(const uint64_t bytes, TensorBytes(name, tensor));
     const auto begin = range[0].get<uint64_t>();
-    if (begin > kMaxTensorOffset || range[1].get<uint64_t>() != begin + bytes) {
+    if (begin > kMaxTensorOffset ||
+        (tensor.raw != RawType::kUnknown && range[1].get<uint64_t>() != begin + bytes)) {
       return absl::InvalidArgumentError(
           absl::StrCat("tensor ", Quoted(name), " has offsets that do not match its shape"));
     }
@@ -141,13 +140,6 @@ absl::StatusOr<Metadata> ReadHuggingFaceConfig(const std::string& folder, const 
   SHOAL_ASSIGN_OR_RETURN(const Json json, ReadJsonFile(path, files));
   Metadata config;
   config.AddJson("", json);
-  const std::string method =
-      config.GetString("quantization_config.quant_method").value_or("another method");
-  if (!JsonMember(json, "quantization_config").empty() && method != "mxfp4") {
-    return absl::InvalidArgumentError(absl::StrCat(path, ": the checkpoint is quantized with ",
-                                                   Quoted(absl::AsciiStrToUpper(method)),
-                                                   ", which is not supported; ", kUseOtherWeights));
-  }
   return config;
 }
 

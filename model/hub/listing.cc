@@ -17,9 +17,10 @@ namespace shoal {
 namespace {
 
 constexpr char kDefaultQuant[] = "Q4_K_M";
-constexpr const char* kTextFiles[] = {"tokenizer.json", "tokenizer_config.json",
+constexpr const char* kTextFiles[] = {"tokenizer.json",         "tokenizer_config.json",
                                       "generation_config.json", "special_tokens_map.json",
-                                      "chat_template.jinja"};
+                                      "chat_template.jinja",    "chat_template.json",
+                                      "tiktoken.model"};
 constexpr char kNamedTemplates[] = "additional_chat_templates/";
 
 // Each GGUF model's path without ".gguf" or a part's number, and its first file.
@@ -90,7 +91,7 @@ absl::Status ProvideWeights(const Listing& listing, const std::vector<std::strin
 absl::Status ProvideFolder(const Listing& listing, const std::string& snapshot,
                            const FileProvider& provide, const FileSystem& files) {
   SHOAL_RETURN_IF_ERROR(provide(kConfigFile, FileRole::kSettings));
-  if (!listing.files.contains("tokenizer.json")) {
+  if (!listing.files.contains("tokenizer.json") && !listing.files.contains("tiktoken.model")) {
     return absl::InvalidArgumentError(
         "the repository has no tokenizer.json; use a GGUF file of this model, as "
         "hf:owner/repo:quant");

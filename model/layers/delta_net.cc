@@ -19,16 +19,6 @@ void Unfuse(Device& device, View fused, int heads, std::initializer_list<View> p
 
 }  // namespace
 
-StateSpec DeltaNet::state() const {
-  return {
-      .kind = StateKind::kRecurrent,
-      .slot_floats = DeltaStateFloats(spec_.shape) + ConvStateFloats(spec_.channels(), spec_.taps)};
-}
-
-size_t DeltaNet::WorkspaceBytes(int rows, int threads) const {
-  return DeltaRuleWorkspaceBytes(spec_.shape, rows, threads);
-}
-
 void DeltaNet::AddTo(KernelScope& scope, KvType /*kv_type*/) const {
   scope.Add(KernelScope::DeltaNet{spec_.shape, spec_.taps});
 }
@@ -65,7 +55,7 @@ void DeltaNet::Run(const LayerContext& context) const {
 
   Project(context);
   device.CausalConv(context.Temporary(mixed_), context.Vector(taps_),
-                    context.Slots(state(), DeltaStateFloats(shape)), convolved);
+                    /*dilation=*/1, context.Slots(last_rows_), convolved);
   device.DeltaRule(
       {.shape = shape,
        .queries = convolved.Cols(0, keys).SplitHeads(shape.key_heads),
@@ -76,9 +66,9 @@ void DeltaNet::Run(const LayerContext& context) const {
        .decay_bias = context.Vector(decay_bias_),
        .decay_scale = context.Vector(decay_scale_),
        .out = recalled},
-      context.Slots(state(), 0), context.workspace);
-  device.RmsNorm(recalled, context.Vector(output_norm_), context.norm_epsilon, recalled);
-  device.Gate(context.Temporary(gates_), GateActivation::kSilu, recalled);
+      context.Slots(memory_), context.workspace);
+  context.Norm(recalled, output_norm_, recalled);
+  device.Gate(context.Temporary(gates_), spec_.gate_activation, recalled);
   context.MatMul(recalled.JoinHeads(), {context.Into(output_, context.x)});
 }
 

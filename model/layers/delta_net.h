@@ -14,7 +14,7 @@ struct DeltaNetSpec {
 
   DeltaShape shape{};
   int taps = 0;
-  TensorRef norm;
+  std::optional<TensorRef> norm;
   // The queries, then the keys, then the values. Without `gate`, it has for each key head in turn
   // its query, its key, its values and their gates.
   TensorRef qkv;
@@ -27,16 +27,15 @@ struct DeltaNetSpec {
   TensorRef decay_scale;  // -exp(A_log)
   TensorRef output_norm;  // Of each value head.
   TensorRef output;
+  GateActivation gate_activation = GateActivation::kSilu;
 };
 
 // Linear attention by the gated delta rule, after a short causal convolution.
-class DeltaNet final : public Mixer {
+class DeltaNet final : public Module {
  public:
-  explicit DeltaNet(const DeltaNetSpec& spec) : Mixer(spec.norm), spec_(spec) {}
+  explicit DeltaNet(const DeltaNetSpec& spec) : Module(spec.norm), spec_(spec) {}
 
   const DeltaNetSpec& spec() const { return spec_; }
-  StateSpec state() const override;
-  size_t WorkspaceBytes(int rows, int threads) const override;
   void AddTo(KernelScope& scope, KvType kv_type) const override;
   void Run(const LayerContext& context) const override;
 
@@ -62,6 +61,8 @@ class DeltaNet final : public Mixer {
   const TemporaryId betas_ = DeclareTemporary(1, spec_.shape.value_heads);
   const TemporaryId decays_ = DeclareTemporary(1, spec_.shape.value_heads);
   const TemporaryId recalled_ = DeclareTemporary(spec_.shape.value_heads, spec_.shape.value_dim);
+  const StateId memory_ = DeclareSlots(DeltaStateFloats(spec_.shape));
+  const StateId last_rows_ = DeclareSlots(ConvStateFloats(spec_.channels(), spec_.taps));
 };
 
 }  // namespace shoal

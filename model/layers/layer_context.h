@@ -1,19 +1,34 @@
 #ifndef SHOAL_MODEL_LAYERS_LAYER_CONTEXT_H_
 #define SHOAL_MODEL_LAYERS_LAYER_CONTEXT_H_
 
+#include <array>
 #include <cstddef>
 #include <initializer_list>
+#include <span>
 
 #include "kernels/api/device.h"
 #include "model/layers/module.h"
 
 namespace shoal {
 
-// Where a step's rows lie in their sequences.
-struct StepPositions {
+inline constexpr int kMostRopes = 6;
+// What a connection may keep for each row, between reading the stream and writing it.
+inline constexpr int kConnectionFloats = 32;
+
+// The angles of one of the model's ropes, for a step's rows.
+struct Rotation {
+  // The part of each head that it turns.
+  View First(View heads) const { return heads.Cols(0, dims); }
+  View Last(View heads) const { return heads.Cols(heads.cols - dims, dims); }
+
   DeviceSpan<const float> angles;
   RopePairing pairing = RopePairing::kHalves;
-  int rotated_dims = 0;
+  int dims = 0;
+};
+
+// Where a step's rows lie in their sequences.
+struct StepPositions {
+  std::array<Rotation, kMostRopes> ropes;
   PagedBatch paged;
   PagedBatch windowed;
   // Those two join a sequence's runs, and recurrent layers keep the state after each.
@@ -39,30 +54,47 @@ class LayerContext {
   }
   void Ffn(const FfnId& id) const { device.Ffn(x, id.shape, weights + id.offset, x, workspace); }
 
-  // The part of each head that RoPE turns.
-  View Rotated(View heads, int first) const { return heads.Cols(first, positions.rotated_dims); }
-  void NormAndRope(const RotatedHeads& queries, const RotatedHeads& keys, float epsilon) const {
-    device.NormAndRope(queries, keys, epsilon, positions.angles, positions.pairing);
+  void Clear(View view) const { device.Run(ActivateOp{view, view, Activation::kZero}); }
+  void Norm(View input, VectorId weight, View out) const {
+    device.RmsNorm(input, Vector(weight), norm_epsilon, out);
   }
 
-  const PagedBatch& Pages(const StateSpec& spec) const {
-    return spec.kind == StateKind::kWindowed ? positions.windowed : positions.paged;
+  void Rope(View rotated, const Rotation& rope) const {
+    device.Rope(rotated, rope.angles, rope.pairing);
   }
-  KvCache Cache(const StateSpec& spec) const { return {spec.KvIn(kv_type), state}; }
-  // The part of each slot that begins at this float.
-  RecurrentBatch Slots(const StateSpec& spec, size_t first) const {
-    return {positions.runs, positions.slots, state.as<float>().data + first,
-            static_cast<int64_t>(spec.slot_floats)};
+  void NormAndRope(const RotatedHeads& queries, const RotatedHeads& keys, const Rotation& rope,
+                   float epsilon) const {
+    device.NormAndRope(queries, keys, epsilon, rope.angles, rope.pairing);
   }
+
+  const PagedBatch& Pages(StateId id) const {
+    return specs[id.index].kind == StateKind::kWindowed ? positions.windowed : positions.paged;
+  }
+  KvCache Cache(StateId id) const { return {specs[id.index].KvIn(kv_type), states[id.index]}; }
+  void Store(StateId id, View keys, View values = {}) const {
+    device.StoreKv(keys, values, Pages(id), Cache(id));
+  }
+  RecurrentBatch Slots(StateId id) const {
+    return {positions.runs, positions.slots, states[id.index].as<float>().data,
+            static_cast<int64_t>(specs[id.index].slot_floats)};
+  }
+
+  // The residual streams, each as a head; or the only one.
+  View Residual() const { return stream.Cols(0, streams * x.cols).SplitHeads(streams); }
 
   Device& device;
-  View x;  // The input, and then the output.
+  View x;       // The input, and then the output.
+  View stream;  // The residual streams, and then what is carried beside them.
+  int streams;
+  View connection;                   // kConnectionFloats for each row.
+  DeviceSpan<const int32_t> tokens;  // Only for a model's input.
   std::byte* weights;
   float* temporaries;
   DeviceBytes workspace;
   float norm_epsilon;
   const StepPositions& positions;
-  DeviceBytes state;
+  std::span<const StateSpec> specs;
+  std::span<const DeviceBytes> states;
   KvType kv_type;
 };
 

@@ -4,23 +4,22 @@
 #include "model/layers/layer_context.h"
 
 namespace shoal {
-namespace {
 
-// Of query_norm and latent_norm, whatever the model's epsilon is, as in transformers.
-constexpr float kInnerNormEpsilon = 1e-6F;
-
-}  // namespace
-
-StateSpec Mla::state() const {
+StateSpec Mla::CacheSpec() const {
   return {.kv = {.heads = 1,
                  .key_dim = key_dim(),
                  .value_dim = spec_.latent_dim,
-                 .values_in_keys = true},
-          .query_heads = spec_.heads};
+                 .values_in_keys = true,
+                 .sparse = spec_.indexer.has_value()},
+          .query_heads = spec_.heads,
+          .budget = spec_.indexer ? spec_.indexer->budget_tokens() : 0};
 }
 
 void Mla::AddTo(KernelScope& scope, KvType kv_type) const {
-  scope.Add(KernelScope::Attention{state().KvIn(kv_type), spec_.heads});
+  const KvShape cache = CacheSpec().KvIn(kv_type);
+  if (!indexer_) return scope.Add(KernelScope::Attention{cache, spec_.heads});
+  scope.Add(indexer_->ScopeFor(cache));
+  scope.portable_ops = true;
 }
 
 // Keys and values are never expanded. Each query is moved into the latent space instead, and what
@@ -32,29 +31,35 @@ void Mla::Run(const LayerContext& context) const {
   const View absorbed = context.Temporary(absorbed_);
   const View attended = context.Temporary(attended_);
   const View values = context.Temporary(values_);
-  const PagedBatch& pages = context.Pages(state());
-  const KvCache cache = context.Cache(state());
+  const PagedBatch& pages = context.Pages(cache_);
+  const KvCache cache = context.Cache(cache_);
+  const Rotation& rope = context.positions.ropes[0];
   Device& device = context.device;
 
   if (spec_.query_down) {
     context.MatMul(context.x, {context.Into(query_down_, low_rank), context.Into(latent_, keys)});
-    device.RmsNorm(low_rank, context.Vector(query_norm_), kInnerNormEpsilon, low_rank);
+    device.RmsNorm(low_rank, context.Vector(query_norm_), spec_.inner_epsilon, low_rank);
     context.MatMul(low_rank, {context.Into(query_, queries.JoinHeads())});
   } else {
     context.MatMul(context.x,
                    {context.Into(query_, queries.JoinHeads()), context.Into(latent_, keys)});
   }
-  context.NormAndRope({{}, {}, context.Rotated(queries, spec_.nope_dim)},
-                      {keys.Cols(0, spec_.latent_dim), context.Vector(latent_norm_),
-                       context.Rotated(keys, spec_.latent_dim)},
-                      kInnerNormEpsilon);
-  device.StoreKv(keys, {}, pages, cache);
+  context.NormAndRope(
+      {{}, {}, rope.Last(queries)},
+      {keys.Cols(0, spec_.latent_dim), context.Vector(latent_norm_), rope.Last(keys)}, rope,
+      spec_.inner_epsilon);
+  context.Store(cache_, keys);
 
   context.MatMul(queries.Cols(0, spec_.nope_dim),
                  {context.Into(key_up_, absorbed.Cols(0, spec_.latent_dim))});
   device.Copy(queries.Cols(spec_.nope_dim, spec_.rope_dim),
               absorbed.Cols(spec_.latent_dim, spec_.rope_dim));
-  device.PagedAttention(absorbed, pages, cache, {spec_.scale}, attended, context.workspace);
+  if (indexer_) {
+    device.SparseAttention(absorbed, {pages, cache, indexer_->Select(context, low_rank)},
+                           {spec_.scale}, attended, context.workspace);
+  } else {
+    device.PagedAttention(absorbed, pages, cache, {spec_.scale}, attended, context.workspace);
+  }
   context.MatMul(attended, {context.Into(value_up_, values)});
   context.MatMul(values.JoinHeads(), {context.Into(output_, context.x)});
 }

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "model/layers/indexer.h"
 #include "model/layers/module.h"
 
 namespace shoal {
@@ -16,7 +17,7 @@ struct MlaSpec {
   int rope_dim = 0;
   int value_dim = 0;
   float scale = 0;
-  TensorRef norm;
+  std::optional<TensorRef> norm;
   std::optional<TensorRef> query_down;  // With query_norm, if the model has a query rank.
   std::optional<TensorRef> query_norm;
   TensorRef query;
@@ -25,21 +26,23 @@ struct MlaSpec {
   std::vector<TensorRef> key_up;    // For each head, latent_dim rows of nope_dim.
   std::vector<TensorRef> value_up;  // For each head, value_dim rows of latent_dim.
   TensorRef output;
+  // Of query_norm and latent_norm. In transformers, most families ignore the model's own.
+  float inner_epsilon = 1e-6F;
+  std::optional<IndexerSpec> indexer;  // It needs a query rank.
 };
 
 // Multi-head latent attention. It always runs absorbed, on the latent.
-class Mla final : public Mixer {
+class Mla final : public Module {
  public:
-  explicit Mla(MlaSpec spec) : Mixer(spec.norm), spec_(std::move(spec)) {}
+  explicit Mla(MlaSpec spec) : Module(spec.norm), spec_(std::move(spec)) {}
 
   const MlaSpec& spec() const { return spec_; }
-  StateSpec state() const override;
-  size_t WorkspaceBytes(int /*rows*/, int /*threads*/) const override { return 0; }
   void AddTo(KernelScope& scope, KvType kv_type) const override;
   void Run(const LayerContext& context) const override;
 
  private:
   int key_dim() const { return spec_.latent_dim + spec_.rope_dim; }
+  StateSpec CacheSpec() const;
 
   const MlaSpec spec_;
   const LinearId query_down_ = DeclareLinear(spec_.query_down);
@@ -56,6 +59,8 @@ class Mla final : public Mixer {
   const TemporaryId absorbed_ = DeclareTemporary(spec_.heads, key_dim());
   const TemporaryId attended_ = DeclareTemporary(spec_.heads, spec_.latent_dim);
   const TemporaryId values_ = DeclareTemporary(spec_.heads, spec_.value_dim);
+  const StateId cache_ = DeclareState(CacheSpec());
+  const std::optional<Indexer> indexer_ = DeclareIndexer(*this, spec_.indexer);
 };
 
 }  // namespace shoal

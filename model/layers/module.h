@@ -10,7 +10,7 @@
 #include "kernels/api/device_memory.h"
 #include "model/tensor_ref.h"
 
-// A layer is a mixer and an FFN, and each of those is a module.
+// A layer is made of modules.
 namespace shoal {
 
 class LayerContext;
@@ -38,31 +38,51 @@ struct TemporaryId {
   int cols = 0;
 };
 
+struct StateId {
+  int index = -1;
+};
+
+enum class StateKind : uint8_t {
+  kPaged,      // Grows with the context, and is shared page by page.
+  kWindowed,   // Grows up to the window. Older pages are freed.
+  kRecurrent,  // Never grows, and is shared from a checkpoint.
+};
+
+// Something that a module keeps for each request.
+struct StateSpec {
+  KvShape KvIn(KvType type) const {
+    KvShape shape = kv;
+    shape.type = is_index ? KvType::kF16 : type;
+    return shape;
+  }
+
+  StateKind kind = StateKind::kPaged;
+  // Of pages. Their type is the plan's choice.
+  KvShape kv{};
+  int query_heads = 0;
+  int window = 0;
+  int budget = 0;  // If not zero, a row attends to about so many tokens, however long the context.
+  bool is_index = false;  // Keys that an indexer scans.
+  int lender = -1;        // An earlier layer, whose first state this is.
+  // Of a recurrent state.
+  size_t slot_floats = 0;
+};
+
 // All that a module has declared. Loading, sizes, costs and the self-test derive from it.
 struct ModuleLayout {
   std::vector<Parameter> parameters;  // At rising offsets.
   size_t bytes = 0;
   std::vector<Matrix> products;  // Each row is multiplied by each, once.
   std::vector<FfnShape> ffns;    // And goes through each of these.
-  size_t temporary_floats = 0;   // For each row.
+  std::vector<Matrix> tables;
+  size_t temporary_floats = 0;  // For each row.
+  std::vector<StateSpec> states;
 };
 
-// Declares its tensors and temporaries as it is made, and never changes. It holds no weights, so
-// one serves every device and the planner.
-class Module {
+// Builds a layout. A module passes itself as this to its parts.
+class Declarer {
  public:
-  virtual ~Module() = default;
-
   const ModuleLayout& layout() const { return layout_; }
-  // The caller applies it to the residual stream, to make the input.
-  VectorId input_norm() const { return input_norm_; }
-  virtual const Moe* AsMoe() const { return nullptr; }
-
-  // Queues the work that turns the context's rows into what is added to the residual stream.
-  virtual void Run(const LayerContext& context) const = 0;
-
- protected:
-  explicit Module(const TensorRef& input_norm) : input_norm_(DeclareVector(input_norm)) {}
 
   VectorId DeclareVector(const std::optional<TensorRef>& tensor);
   LinearId DeclareLinear(const std::optional<TensorRef>& weight,
@@ -72,43 +92,45 @@ class Module {
   }
   // A matrix for each head, all of one shape.
   LinearId DeclareHeads(std::span<const TensorRef> heads);
+  // A matrix whose rows are looked up.
+  LinearId DeclareTable(const TensorRef& table);
   FfnId DeclareFfn(const std::optional<FfnTensors>& ffn);
   TemporaryId DeclareTemporary(int heads, int cols);
+  StateId DeclareState(const std::optional<StateSpec>& state);
+  StateId DeclareSlots(size_t floats);
 
  private:
   ModuleLayout layout_;
+};
+
+// Declares its tensors, temporaries and state as it is made, and never changes. It holds no
+// weights, so one serves every device and the planner.
+class Module : protected Declarer {
+ public:
+  virtual ~Module() = default;
+
+  using Declarer::layout;
+  // Unless it is empty, the caller applies it to make the input.
+  VectorId input_norm() const { return input_norm_; }
+  virtual const Moe* AsMoe() const { return nullptr; }
+
+  // Adds to a self-test what it runs besides products, FFNs and the operations of a plain layer.
+  virtual void AddTo(KernelScope& scope, KvType kv_type) const = 0;
+  // Queues its work on the context's rows.
+  virtual void Run(const LayerContext& context) const = 0;
+
+ protected:
+  explicit Module(const std::optional<TensorRef>& input_norm = std::nullopt)
+      : input_norm_(DeclareVector(input_norm)) {}
+
+ private:
   VectorId input_norm_;
 };
 
-enum class StateKind : uint8_t {
-  kPaged,      // Grows with the context, and is shared page by page.
-  kWindowed,   // Grows up to the window. Older pages are freed.
-  kRecurrent,  // Never grows, and is shared from a checkpoint.
-};
-
-// What a mixer keeps for each request.
-struct StateSpec {
-  KvShape KvIn(KvType type) const {
-    return {type, kv.heads, kv.key_dim, kv.value_dim, kv.values_in_keys};
-  }
-
-  StateKind kind = StateKind::kPaged;
-  // Of pages. Their type is the plan's choice.
-  KvShape kv{};
-  int query_heads = 0;
-  int window = 0;
-  // Of a recurrent state.
-  size_t slot_floats = 0;
-};
-
-// A module whose rows see those before them.
-class Mixer : public Module {
+// A module that needs nothing else of a self-test than the portable operations.
+class PortableModule : public Module {
  public:
-  virtual StateSpec state() const = 0;
-  // What its operations need besides the products and attention.
-  virtual size_t WorkspaceBytes(int rows, int threads) const = 0;
-  // Adds those operations, and its attention, to a self-test.
-  virtual void AddTo(KernelScope& scope, KvType kv_type) const = 0;
+  void AddTo(KernelScope& scope, KvType kv_type) const final;
 
  protected:
   using Module::Module;

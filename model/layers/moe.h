@@ -11,14 +11,25 @@
 namespace shoal {
 
 struct MoeSpec {
-  TensorRef norm;
+  // For a shared expert that is a branch of its own. `norm` then makes only its input.
+  struct Branches {
+    TensorRef router_norm;  // Its result is also divided by the root of the width.
+    TensorRef input_norm;   // Of the routed experts.
+    TensorRef routed_norm;  // These two are of outputs.
+    TensorRef shared_norm;
+  };
+
+  std::optional<TensorRef> norm;
   TensorRef router;
   std::optional<TensorRef> router_bias;
   std::optional<TensorRef> choice_bias;  // Added to the scores for choosing only.
   RoutingRule routing;
   std::vector<FfnTensors> experts;  // All of one shape().
   std::optional<FfnTensors> shared;
-  std::optional<TensorRef> shared_gate;  // One row, whose sigmoid scales the shared expert.
+  std::optional<TensorRef> shared_gate;    // One row, whose sigmoid scales the shared expert.
+  std::optional<TensorRef> expert_scales;  // Multiply the weights of routes.
+  std::optional<int> routes_column;  // Where the stream has each row's experts, if they are given.
+  std::optional<Branches> branches;
 };
 
 // A mixture of experts. The routed ones may be on any worker, so they are not in its layout.
@@ -29,18 +40,34 @@ class Moe final : public Module {
   const MoeSpec& spec() const { return spec_; }
   const Moe* AsMoe() const override { return this; }
 
-  // Writes top_k experts and weights for each row, and leaves the input as it is.
-  void Route(const LayerContext& context, DeviceSpan<int32_t> routes,
+  void AddTo(KernelScope& scope, KvType kv_type) const override;
+
+  // Writes the experts' input, and top_k experts and weights for each row. It leaves the context's
+  // rows as they are.
+  void Route(const LayerContext& context, DeviceBytes input, DeviceSpan<int32_t> routes,
              DeviceSpan<float> weights) const;
   // The shared expert, which it must have. Route() has left its gate among the temporaries.
   void Run(const LayerContext& context) const override;
+  // Adds `scale` times the routed experts' part to `sum`. It may overwrite the context's rows.
+  void Combine(const LayerContext& context, DeviceSpan<const uint16_t> outputs,
+               DeviceSpan<const float> weights, float scale, View sum) const;
 
  private:
+  VectorId DeclareBranchNorm(TensorRef MoeSpec::Branches::*norm) {
+    return spec_.branches ? DeclareVector(*spec_.branches.*norm) : VectorId();
+  }
+
   const MoeSpec spec_;
   const LinearId router_ = DeclareLinear(spec_.router, spec_.router_bias);
   const VectorId choice_bias_ = DeclareVector(spec_.choice_bias);
   const FfnId shared_ = DeclareFfn(spec_.shared);
   const LinearId shared_gate_ = DeclareLinear(spec_.shared_gate);
+  const VectorId expert_scales_ = DeclareVector(spec_.expert_scales);
+  const VectorId router_norm_ = DeclareBranchNorm(&MoeSpec::Branches::router_norm);
+  const VectorId experts_norm_ = DeclareBranchNorm(&MoeSpec::Branches::input_norm);
+  const VectorId routed_norm_ = DeclareBranchNorm(&MoeSpec::Branches::routed_norm);
+  const VectorId shared_norm_ = DeclareBranchNorm(&MoeSpec::Branches::shared_norm);
+  const TemporaryId normed_ = DeclareTemporary(1, static_cast<int>(router_norm_.size));
   const TemporaryId logits_ = DeclareTemporary(1, spec_.router.rows);
   const TemporaryId gates_ = DeclareTemporary(1, shared_gate_.matrix.rows);
 };

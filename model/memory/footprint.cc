@@ -9,13 +9,16 @@
 #include "common/status_macros.h"
 #include "kernels/api/device.h"
 #include "kernels/api/mailbox.h"
+#include "model/formats/chunk.h"
+#include "model/layers/layer_context.h"
 
 namespace shoal {
 namespace {
 
-// So many requests can hold a whole window at once, with room for the prompts in flight.
+// Up to so many requests can hold a whole window at once, with room for the prompts in flight.
 constexpr int kWindows = 32;
 constexpr int kWindowRoomPages = 64;
+constexpr int kLeastWindowsPages = 128;
 // A request with recurrent state needs two slots. A small pool has one more for each 2,048 tokens,
 // about a typical request's; a large one is for long requests.
 constexpr int kLeastSlots = 8;
@@ -27,12 +30,22 @@ constexpr int kTokensPerFurtherSlot = 16384;
 constexpr int kDrafterRows = 128;
 
 size_t HandOffBytes(const ModelSpec& spec, const RunShape& shape) {
-  return sizeof(float) * shape.step_rows * spec.width;
+  return sizeof(float) * shape.step_rows * spec.stream_width();
 }
 
 size_t ExpertCallBytes(const MoeSpec& moe, size_t rows) {
   const FfnShape shape = moe.experts[0].shape();
   return rows * ActivationRowBytes(shape.input_format(), shape.width);
+}
+
+// The tokens of every page, and one step's rows with where they lie.
+size_t NgramHostBytes(const ModelSpec& spec, const RunShape& shape) {
+  size_t bytes = spec.ngrams.empty() ? 0 : sizeof(int32_t) * kPageTokens * shape.kv_pages;
+  for (const NgramTable& table : spec.ngrams) {
+    bytes +=
+        shape.step_rows * (2 * sizeof(float) * table.width() + sizeof(Chunk) * table.heads.size());
+  }
+  return bytes;
 }
 
 // A frame is held about twice at each end: once in a ring or a queue, and once more while it is
@@ -47,18 +60,21 @@ class ScratchSizer {
 
   void AddStage(const Slice& slice) {
     const size_t sequences = std::min<size_t>(rows_, kMaxStepSequences);
-    Grow(sizes_.batch.residual, Floats(spec_.width));
-    Grow(sizes_.batch.angles, Floats(2 * spec_.rope.frequencies.size()));
+    size_t pairs = spec_.rope.frequencies.size();
+    for (const RopeSpec& rope : spec_.other_ropes) pairs += rope.frequencies.size();
+    Grow(sizes_.batch.residual, Floats(spec_.stream_width()));
+    Grow(sizes_.batch.angles, Floats(2 * pairs));
     Grow(sizes_.batch.sequences, sequences * sizeof(SequenceSpan));
     Grow(sizes_.batch.pages, sequences * CeilDiv(shape_.context, kPageTokens) * sizeof(int32_t));
     Grow(sizes_.batch.not_finite, rows_ * sizeof(int32_t));
-    Grow(sizes_.normed, Floats(spec_.width));
+    Grow(sizes_.normed, Floats(GatheredStreamColumn(spec_) + spec_.stream_width()));
     Grow(sizes_.index, rows_ * sizeof(int32_t));
-    if (spec_.prediction_input) AddModule(spec_.prediction_input->layout());
+    if (slice.embeds()) AddModules(spec_.input_modules(), sequences);
+    if (slice.samples(spec_)) AddModules(spec_.output_modules(), sequences);
+    if (slice.embeds()) sizes_.allowance += NgramHostBytes(spec_, shape_);
     for (int index = slice.first_layer; index < slice.end_layer; ++index) {
       const LayerSpec& layer = spec_.layers[index];
-      for (const Module* module : layer.modules()) AddModule(module->layout());
-      if (layer.mixer) AddMixer(*layer.mixer, sequences);
+      AddModules(layer, sequences);
       if (layer.moe() != nullptr) AddRouting(*layer.moe());
       const auto held = slice.experts.find(index);
       const size_t own = held == slice.experts.end() ? 0 : held->second.size();
@@ -133,9 +149,18 @@ class ScratchSizer {
     }
   }
 
-  void AddMixer(const Mixer& mixer, size_t sequences) {
-    const StateSpec state = mixer.state();
-    Grow(sizes_.workspace, mixer.WorkspaceBytes(rows_, threads_));
+  void AddModules(const LayerSpec& layer, size_t sequences) {
+    for (const Module* module : layer.modules()) AddModule(module->layout());
+    for (const StateSpec& state : layer.states()) AddState(state, sequences);
+    if (layer.mixer_connection || layer.ffn_connection)
+      Grow(sizes_.batch.connection, Floats(kConnectionFloats));
+    if (layer.ffn_connection && layer.moe() != nullptr)
+      Grow(sizes_.batch.branch, Floats(spec_.width));
+  }
+
+  void AddState(const StateSpec& state, size_t sequences) {
+    if (state.is_index)
+      return Grow(sizes_.workspace, SelectionWorkspaceBytes(state.kv, rows_, shape_.context));
     if (state.kind == StateKind::kRecurrent) {
       Grow(sizes_.batch.runs, sizes_.batch.sequences);
       return Grow(sizes_.batch.state_slots, sequences * sizeof(StateSlots));
@@ -222,8 +247,9 @@ absl::Status CheckRunShape(const ModelSpec& spec, const RunShape& shape) {
     SHOAL_RETURN_IF_ERROR(WithContext(CheckRunShape(*spec.drafter, own), "--draft"));
   }
   for (const LayerSpec& layer : spec.layers) {
-    const KvShape kv = layer.mixer ? layer.mixer->state().kv : KvShape{};
-    if (shape.kv_type == KvType::kQ8_0 && (kv.key_dim % 32 != 0 || kv.value_dim % 32 != 0)) {
+    for (const StateSpec& state : layer.states()) {
+      const KvShape kv = state.KvIn(shape.kv_type);
+      if (kv.type != KvType::kQ8_0 || (kv.key_dim % 32 == 0 && kv.value_dim % 32 == 0)) continue;
       return absl::InvalidArgumentError(absl::StrFormat(
           "--kv-type q8_0 needs heads whose size is a multiple of 32, but this model's keys have "
           "%d values and its values %d; use f16",
@@ -275,9 +301,12 @@ MailboxSizes MailboxOf(const ModelSpec& spec) {
 }
 
 uint64_t FileBytes(const TensorRef& tensor, int rows) {
-  const int64_t spanned = int64_t{rows} * tensor.row_step;
-  return tensor.transposed ? tensor.cols * FileRowBytes(tensor.file_type, spanned)
-                           : spanned * (tensor.stored_row_bytes() + tensor.scale_row_bytes());
+  if (tensor.transposed) {
+    TensorRef part = tensor;
+    part.rows = rows;
+    return FileBytes(part.Untransposed(), tensor.cols);
+  }
+  return int64_t{rows} * tensor.row_step * (tensor.stored_row_bytes() + tensor.scale_row_bytes());
 }
 
 // A few reads wait on a disk or a network even for one thread. Many add only batch.
@@ -291,12 +320,13 @@ ReadBuffer ReadBufferOf(const TensorRef& tensor) {
     const size_t groups = std::max<size_t>(1, kChunkBytes / FileBytes(tensor, kRowGroup));
     rows = std::min<size_t>(rows, groups * kRowGroup);
   }
+  const bool encoded = tensor.encoding != TensorRef::Encoding::kPlain;
   // Blocks must all be decoded before a column can be taken from them.
   const size_t decoded_rows =
-      tensor.transposed && IsQuantized(tensor.file_type) ? rows * tensor.row_step : 0;
+      tensor.transposed && (encoded || IsQuantized(tensor.file_type)) ? rows * tensor.row_step : 0;
   const size_t float_rows = decoded_rows + (tensor.transposed ? 2 : tensor.value_step);
   const bool converts =
-      tensor.transposed || tensor.type != tensor.file_type || tensor.row_step > 1 || tensor.scales;
+      tensor.transposed || tensor.type != tensor.file_type || tensor.row_step > 1 || encoded;
   return {rows, RoundUp<size_t>(FileBytes(tensor, rows), kDeviceAlignment),
           RoundUp(float_rows * tensor.cols * sizeof(float), kDeviceAlignment),
           converts ? RoundUp(rows * FileRowBytes(tensor.type, tensor.cols), kDeviceAlignment) : 0};
@@ -352,11 +382,14 @@ size_t LeastExpertCacheBytes(const ModelSpec& spec) {
 
 StatePools StatePoolsOf(const ModelSpec& spec, const RunShape& shape) {
   StatePools pools;
+  bool recurrent = false;
   for (const LayerSpec& layer : spec.layers) {
-    if (!layer.mixer) continue;
-    const StateSpec state = layer.mixer->state();
-    pools.window = std::max(pools.window, state.window);
-    if (state.kind != StateKind::kRecurrent) continue;
+    for (const StateSpec& state : layer.states()) {
+      pools.window = std::max(pools.window, state.window);
+      recurrent |= state.kind == StateKind::kRecurrent;
+    }
+  }
+  if (recurrent) {
     const int64_t tokens = int64_t{shape.kv_pages} * kPageTokens;
     pools.slots =
         std::min<int64_t>(kLeastSlots + std::min(tokens / kTokensPerSlot,
@@ -366,26 +399,42 @@ StatePools StatePoolsOf(const ModelSpec& spec, const RunShape& shape) {
     pools.spare_slots = shape.spare_slots;
   }
   if (pools.window > 0) {
-    pools.window_pages = std::min(
-        shape.kv_pages, kWindows * (CeilDiv(pools.window, kPageTokens) + 2) + kWindowRoomPages);
+    // Long windows are few, or their layers would take as much as full attention does.
+    const int pages = CeilDiv(pools.window, kPageTokens);
+    const int windows =
+        std::clamp(std::max(kLeastWindowsPages, shape.kv_pages / 8) / pages, 2, kWindows);
+    pools.window_pages = std::min(shape.kv_pages, windows * (pages + 2) + kWindowRoomPages);
   }
   return pools;
 }
 
-size_t StateBytes(const LayerSpec& layer, const RunShape& shape, const StatePools& pools) {
-  if (!layer.mixer) return 0;
-  const StateSpec state = layer.mixer->state();
+size_t StateBytes(const StateSpec& state, const RunShape& shape, const StatePools& pools) {
+  if (state.lender >= 0) return 0;
   if (state.kind == StateKind::kRecurrent) return state.slot_floats * sizeof(float) * pools.slots;
-  return KvPageBytes(state.KvIn(shape.kv_type)) *
-         (state.kind == StateKind::kWindowed ? pools.window_pages : shape.kv_pages);
+  const int pages = state.kind == StateKind::kWindowed ? pools.window_pages : shape.kv_pages;
+  return RoundUp(KvPageBytes(state.KvIn(shape.kv_type)) * pages, kDeviceAlignment);
+}
+
+size_t StateBytes(const LayerSpec& layer, const RunShape& shape, const StatePools& pools) {
+  size_t bytes = 0;
+  for (const StateSpec& state : layer.states()) bytes += StateBytes(state, shape, pools);
+  return bytes;
+}
+
+CacheWork CacheWorkOf(const StateSpec& state, KvType kv_type) {
+  const KvShape kv = state.KvIn(kv_type);
+  return {1.0 * KvPageBytes(kv) / kv.page_entries() / kv.ratio,
+          1.0 * state.query_heads * (kv.key_dim + kv.value_dim) / kv.ratio,
+          state.window + state.budget};
 }
 
 size_t ScratchSizes::device_bytes() const {
-  return batches * (batch.residual + batch.angles + batch.sequences + batch.pages +
-                    batch.window_sequences + batch.window_pages + batch.runs + batch.state_slots +
-                    batch.not_finite + batch.routes + batch.route_weights + batch.expert_outputs) +
-         normed + temporary + index + expert_input + gathered + workspace + sampling_rules +
-         sampling_lists + sampled + clock + expert_counts;
+  return batches * (batch.residual + batch.connection + batch.branch + batch.angles +
+                    batch.sequences + batch.pages + batch.window_sequences + batch.window_pages +
+                    batch.runs + batch.state_slots + batch.not_finite + batch.routes +
+                    batch.route_weights + batch.expert_outputs) +
+         normed + temporary + batch.connection + index + expert_input + gathered + workspace +
+         sampling_rules + sampling_lists + sampled + clock + expert_counts;
 }
 
 ScratchSizes ScratchOf(const ModelSpec& spec, const Slice& slice, const RunShape& shape,
@@ -427,9 +476,10 @@ Footprint FootprintOf(const ModelSpec& spec, const Slice& slice, const RunShape&
   const ExpertCacheSizes cache = ExpertCacheOf(spec, slice);
   footprint.weights += cache.device_bytes();
   if (HoldsEmbedding(spec, slice, shape)) footprint.weights += MatrixBytes(spec.embedding);
-  if (spec.prediction_input) footprint.weights += spec.prediction_input->layout().bytes;
+  if (slice.embeds()) footprint.weights += LayerBytes(spec.input_modules());
   if (slice.samples(spec)) {
-    footprint.weights += VectorBytes(spec.output_norm);
+    footprint.weights += LayerBytes(spec.output_modules());
+    if (spec.output_norm) footprint.weights += VectorBytes(*spec.output_norm);
     if (spec.output != spec.embedding) footprint.weights += MatrixBytes(spec.output);
   }
   const ScratchSizes scratch = ScratchOf(spec, slice, shape, threads);

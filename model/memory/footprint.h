@@ -133,14 +133,34 @@ size_t LeastExpertCacheBytes(const ModelSpec& spec);
 
 // They follow from the KV pool's size alone, so they last as long as it does.
 StatePools StatePoolsOf(const ModelSpec& spec, const RunShape& shape);
-// The layer's part of whichever pool it uses.
+// Its part of whichever pools it uses.
+size_t StateBytes(const StateSpec& state, const RunShape& shape, const StatePools& pools);
 size_t StateBytes(const LayerSpec& layer, const RunShape& shape, const StatePools& pools);
+
+// What a row spends on each position of a cache, up to `reach` of them unless that is zero.
+struct CacheWork {
+  double bytes = 0;
+  double multiply_adds = 0;
+  int reach = 0;
+
+  bool operator==(const CacheWork&) const = default;
+};
+
+CacheWork CacheWorkOf(const StateSpec& state, KvType kv_type);
+
+// Rows of the stream are gathered in the scratch's `normed`, after so many floats for each row of a
+// step. A plain stream can be normalized in place.
+inline int GatheredStreamColumn(const ModelSpec& spec) {
+  return spec.stream_width() == spec.width ? 0 : spec.width;
+}
 
 // Bytes, each a multiple of kDeviceAlignment. worker/forward/scratch.h says what each buffer is
 // for.
 struct ScratchSizes {
   struct BatchBuffers {
     size_t residual = 0;
+    size_t connection = 0;
+    size_t branch = 0;
     size_t angles = 0;
     size_t sequences = 0;
     size_t pages = 0;

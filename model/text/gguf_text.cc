@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <span>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "model/families/settings.h"
@@ -45,45 +43,30 @@ absl::Status ReadTokens(const Metadata& metadata, TokenizerSpec& spec) {
   return absl::OkStatus();
 }
 
-// SentencePiece joins any two neighbours that make a token, the one with the best score first.
-absl::Status DeriveMerges(const Metadata& metadata, TokenizerSpec& spec) {
+absl::Status ReadScores(const Metadata& metadata, TokenizerSpec& spec) {
   constexpr absl::string_view kScoresKey = "tokenizer.ggml.scores";
   SHOAL_ASSIGN_OR_RETURN(const auto scores, metadata.GetFloats(kScoresKey));
   if (scores.size() != spec.tokens.size()) return NotOnePerToken(kScoresKey);
   if (std::any_of(scores.begin(), scores.end(), [](double score) { return std::isnan(score); })) {
     return absl::InvalidArgumentError(absl::StrCat(kScoresKey, " holds a NaN"));
   }
-  std::vector<double> best_first(scores.begin(), scores.end());
-  std::sort(best_first.begin(), best_first.end(), std::greater<>());
-  absl::flat_hash_set<absl::string_view> known;
-  for (const TokenSpec& token : spec.tokens) {
-    if (token.role == TokenRole::kMerged) known.insert(token.bytes);
-  }
-  for (size_t id = 0; id < spec.tokens.size(); ++id) {
-    if (spec.tokens[id].role != TokenRole::kMerged) continue;
-    const absl::string_view bytes = spec.tokens[id].bytes;
-    if (bytes.size() > kMaxTokenBytes) return TokenTooLong(bytes);
-    const int32_t rank =
-        std::lower_bound(best_first.begin(), best_first.end(), scores[id], std::greater<>()) -
-        best_first.begin();
-    for (size_t cut = 1; cut < bytes.size(); ++cut) {
-      if (known.contains(bytes.substr(0, cut)) && known.contains(bytes.substr(cut))) {
-        spec.merges.push_back(
-            {std::string(bytes.substr(0, cut)), std::string(bytes.substr(cut)), rank});
-      }
-    }
-  }
+  return DeriveMerges(scores, spec);
+}
+
+absl::Status ReadMerges(const Metadata& metadata, TokenizerSpec& spec) {
+  SHOAL_ASSIGN_OR_RETURN(const auto merges, metadata.GetStrings("tokenizer.ggml.merges"));
+  for (const std::string& merge : merges) SHOAL_RETURN_IF_ERROR(AddMerge(merge, spec));
   return absl::OkStatus();
 }
 
-absl::Status ReadSentencePiece(const Metadata& metadata, TextSpec& spec) {
+absl::Status ReadSentencePiece(const Metadata& metadata, bool lists_merges, TextSpec& spec) {
   spec.tokenizer.sentence_piece = true;
   spec.text_wants_bos = true;
   SHOAL_ASSIGN_OR_RETURN(const bool prefix,
-                         metadata.GetBool("tokenizer.ggml.add_space_prefix", true));
+                         metadata.GetBool("tokenizer.ggml.add_space_prefix", !lists_merges));
   if (prefix) spec.tokenizer.space_prefix = SpacePrefix::kAlways;
   SHOAL_RETURN_IF_ERROR(ReadTokens(metadata, spec.tokenizer));
-  return DeriveMerges(metadata, spec.tokenizer);
+  return lists_merges ? ReadMerges(metadata, spec.tokenizer) : ReadScores(metadata, spec.tokenizer);
 }
 
 absl::Status ReadByteLevel(const Metadata& metadata, TextSpec& spec) {
@@ -92,15 +75,8 @@ absl::Status ReadByteLevel(const Metadata& metadata, TextSpec& spec) {
         "the file does not name its pre-tokenizer (tokenizer.ggml.pre); convert the model again");
   }
   SHOAL_ASSIGN_OR_RETURN(const std::string name, metadata.GetString("tokenizer.ggml.pre"));
-  SHOAL_ASSIGN_OR_RETURN(const PreTokenizer family, FindPreTokenizer(name));
-  for (const absl::string_view pattern : family.patterns) {
-    if (!pattern.empty()) spec.tokenizer.split_patterns.emplace_back(pattern);
-  }
-  spec.tokenizer.nfc = family.nfc;
-  spec.tokenizer.prefer_whole_words = family.prefer_whole_words;
-  spec.text_wants_bos = family.wants_bos;
-  SHOAL_ASSIGN_OR_RETURN(const auto merges, metadata.GetStrings("tokenizer.ggml.merges"));
-  for (const std::string& merge : merges) SHOAL_RETURN_IF_ERROR(AddMerge(merge, spec.tokenizer));
+  SHOAL_RETURN_IF_ERROR(UsePreTokenizer(name, spec));
+  SHOAL_RETURN_IF_ERROR(ReadMerges(metadata, spec.tokenizer));
   return ReadTokens(metadata, spec.tokenizer);
 }
 
@@ -140,18 +116,19 @@ absl::StatusOr<TextSpec> ReadGgufText(const Metadata& metadata) {
   SHOAL_RETURN_IF_ERROR(CheckIsLanguageModel(metadata));
   TextSpec spec;
   SHOAL_ASSIGN_OR_RETURN(const std::string model, metadata.GetString("tokenizer.ggml.model"));
-  if (model != "gpt2" && model != "llama") {
+  if (model != "gpt2" && model != "llama" && model != "gemma4") {
     return absl::InvalidArgumentError(absl::StrCat(
         "unknown tokenizer ", Quoted(model), "; Shoal has byte-level BPE and SentencePiece BPE"));
   }
   SHOAL_RETURN_IF_ERROR(model == "gpt2" ? ReadByteLevel(metadata, spec)
-                                        : ReadSentencePiece(metadata, spec));
+                                        : ReadSentencePiece(metadata, model == "gemma4", spec));
   SHOAL_RETURN_IF_ERROR(ReadSpecialTokens(metadata, spec));
   SHOAL_ASSIGN_OR_RETURN(spec.text_wants_bos,
                          metadata.GetBool("tokenizer.ggml.add_bos_token", spec.text_wants_bos));
   if (metadata.GetBool("tokenizer.ggml.add_eos_token", false).value_or(false)) {
     spec.closing_token = metadata.GetInt("tokenizer.ggml.eos_token_id").value_or(kNoToken);
   }
+  spec.text_wants_bos |= model == "gemma4";  // Its first files wrongly say no.
   // Publishers of GGUF files often take BOS out of the template, counting on the engine to add it.
   spec.chat_wants_bos = spec.text_wants_bos;
   SHOAL_ASSIGN_OR_RETURN(spec.chat_template, metadata.GetString("tokenizer.chat_template", ""));

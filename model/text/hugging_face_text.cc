@@ -3,9 +3,16 @@
 #include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <utility>
 
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "common/file.h"
 #include "common/status_macros.h"
 #include "model/formats/json_file.h"
 #include "model/text/pre_tokenizers.h"
@@ -81,13 +88,21 @@ absl::Status ReadPreTokenizer(const std::vector<const Json*>& steps, TokenizerSp
     const absl::string_view type = Text(step, "type");
     const absl::string_view regex = Text(JsonMember(step, "pattern"), "Regex");
     const bool is_first = next == steps.front();
+    // The normalizer has left no space to split at.
+    if (spec.sentence_piece && is_first && type == "Split" &&
+        Text(JsonMember(step, "pattern"), "String") == " " && !Flag(step, "invert"))
+      continue;
+    // Removing what does not match removes nothing, with a pattern that ends so.
+    const bool isolates = Text(step, "behavior") == "Isolated" ||
+                          (Text(step, "behavior") == "Removed" && Flag(step, "invert") &&
+                           absl::EndsWith(regex, R"(|\s+)"));
     // After ByteLevel or Metaspace, a pattern would see spellings and not the text.
     if (byte_level || spec.sentence_piece) return Unsupported("order of pre-tokenizers at", step);
     if (type == "ByteLevel" && (is_first || !Flag(step, "add_prefix_space"))) {
       byte_level = true;
       if (Flag(step, "add_prefix_space")) spec.space_prefix = SpacePrefix::kIfMissing;
       if (Flag(step, "use_regex", true)) spec.split_patterns.emplace_back(kGpt2Pattern);
-    } else if (type == "Split" && Text(step, "behavior") == "Isolated" && !regex.empty()) {
+    } else if (type == "Split" && isolates && !regex.empty()) {
       spec.split_patterns.emplace_back(regex);
     } else if (type == "Digits") {
       spec.split_patterns.emplace_back(Flag(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)");
@@ -151,6 +166,12 @@ absl::Status ReadAddedToken(const Json& id, const Json& added, TokenizerSpec& sp
     return absl::InvalidArgumentError(
         absl::StrCat("the added token ", Quoted(text), " has single_word, which is not supported"));
   }
+  // Spaces reach such a token only by merges, since it is matched before they become marks.
+  if (spec.sentence_piece && !Flag(added, "special") && !text.empty() &&
+      absl::StrReplaceAll(text, {{"▁", ""}}).empty()) {
+    return SetToken(id, OrdinaryToken(text, /*sentence_piece=*/true, /*has_byte_tokens=*/false),
+                    spec);
+  }
   return SetToken(id,
                   {.bytes = std::string(text),
                    .role = Flag(added, "special") ? TokenRole::kControl : TokenRole::kAdded,
@@ -185,6 +206,32 @@ absl::Status ReadTokenizer(const Json& tokenizer, TextSpec& spec) {
         FindToken(spec.tokenizer, Text(JsonMember(layout.back(), "SpecialToken"), "id"));
   }
   return absl::OkStatus();
+}
+
+// Each line is a token in base64, and its id. The pattern is in the maker's code, which the config
+// names.
+absl::Status ReadTiktoken(const std::string& path, const Json& config, TextSpec& spec) {
+  const Json& classes = JsonMember(JsonMember(config, "auto_map"), "AutoTokenizer");
+  if (classes.empty() || !absl::StrContains(Text(classes.front()), "tokenization_kimi.")) {
+    return absl::InvalidArgumentError(
+        "Shoal knows the pattern only of Kimi's tiktoken files; use a GGUF file of this model");
+  }
+  SHOAL_RETURN_IF_ERROR(UsePreTokenizer("kimi-k2", spec));
+  SHOAL_ASSIGN_OR_RETURN(const std::string file, ReadFile(path, size_t{1} << 28));
+  for (const absl::string_view line :
+       absl::StrSplit(file, absl::ByAnyChar("\r\n"), absl::SkipEmpty())) {
+    const std::pair<absl::string_view, absl::string_view> fields = absl::StrSplit(line, ' ');
+    TokenSpec token{.role = TokenRole::kMerged};
+    uint64_t id = 0;
+    if (!absl::Base64Unescape(fields.first, &token.bytes) ||
+        !absl::SimpleAtoi(fields.second, &id)) {
+      return absl::InvalidArgumentError(absl::StrCat(Quoted(line), " is not a token and its id"));
+    }
+    SHOAL_RETURN_IF_ERROR(SetToken(id, std::move(token), spec.tokenizer));
+  }
+  std::vector<double> scores(spec.tokenizer.tokens.size());
+  std::iota(scores.rbegin(), scores.rend(), 0);
+  return DeriveMerges(scores, spec.tokenizer);
 }
 
 // Fine-tunes often declare their turn markers here and leave tokenizer.json as it was.
@@ -242,18 +289,19 @@ absl::Status ReadTemplate(const std::string& path, const Json& config, absl::str
 
 absl::StatusOr<TextSpec> ReadHuggingFaceText(const std::string& folder) {
   const std::string prefix = folder + "/";
-  if (!Exists(prefix + "tokenizer.json")) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        folder, ": there is no tokenizer.json; use a GGUF file of this model",
-        Exists(prefix + "tiktoken.model") ? ", since Shoal does not read tiktoken.model"
-                                          : ", or save the tokenizer with transformers"));
-  }
-  TextSpec spec;
-  SHOAL_ASSIGN_OR_RETURN(const Json tokenizer, ReadJsonFile(prefix + "tokenizer.json"));
-  SHOAL_RETURN_IF_ERROR(WithContext(ReadTokenizer(tokenizer, spec), prefix + "tokenizer.json"));
-
   const std::string config_path = prefix + "tokenizer_config.json";
   SHOAL_ASSIGN_OR_RETURN(const Json config, ReadOptionalJson(config_path));
+  TextSpec spec;
+  if (const std::string path = prefix + "tokenizer.json"; Exists(path)) {
+    SHOAL_ASSIGN_OR_RETURN(const Json tokenizer, ReadJsonFile(path));
+    SHOAL_RETURN_IF_ERROR(WithContext(ReadTokenizer(tokenizer, spec), path));
+  } else if (const std::string ranks = prefix + "tiktoken.model"; Exists(ranks)) {
+    SHOAL_RETURN_IF_ERROR(WithContext(ReadTiktoken(ranks, config, spec), ranks));
+  } else {
+    return absl::InvalidArgumentError(folder +
+                                      ": there is no tokenizer.json; use a GGUF file of this "
+                                      "model, or save the tokenizer with transformers");
+  }
   SHOAL_RETURN_IF_ERROR(WithContext(ReadConfiguredTokens(config, spec.tokenizer), config_path));
   ReadNamedTokens(config, spec);
   SHOAL_ASSIGN_OR_RETURN(const Json names, ReadOptionalJson(prefix + "special_tokens_map.json"));
@@ -270,6 +318,9 @@ absl::StatusOr<TextSpec> ReadHuggingFaceText(const std::string& folder) {
     SHOAL_ASSIGN_OR_RETURN(const Json settings, ReadOptionalJson(prefix + file));
     ReadEndTokens(settings, spec);
   }
+  // Some models that can see have a template only for their processor.
+  SHOAL_ASSIGN_OR_RETURN(const Json processor, ReadOptionalJson(prefix + "chat_template.json"));
+  spec.chat_template = std::string(Text(processor, "chat_template"));
   SHOAL_RETURN_IF_ERROR(
       ReadTemplate(prefix + "chat_template.jinja", config, "default", spec.chat_template));
   SHOAL_RETURN_IF_ERROR(ReadTemplate(prefix + "additional_chat_templates/tool_use.jinja", config,

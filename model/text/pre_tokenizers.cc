@@ -2,6 +2,7 @@
 
 #include "model/text/pre_tokenizers.h"
 
+#include <array>
 #include <string>
 
 #include "absl/strings/match.h"
@@ -69,6 +70,14 @@ constexpr absl::string_view kDeepSeekCasedLetters =
     R"(\x{104d8}-\x{104fb}\x{10c80}-\x{10cb2}\x{10cc0}-\x{10cf2}\x{118a0}-\x{118df})"
     R"(\x{1e900}-\x{1e943}]+)";
 
+struct PreTokenizer {
+  absl::string_view names;                    // between spaces
+  std::array<absl::string_view, 6> patterns;  // those not needed are empty
+  bool nfc = false;
+  bool prefer_whole_words = false;
+  bool wants_bos = false;  // unless the file says otherwise
+};
+
 constexpr PreTokenizer kPreTokenizers[] = {
     {.names = "gpt-2 phi-2", .patterns = {kGpt2Pattern}},
     {.names = "refact smollm starcoder command-r", .patterns = {R"(\p{N})", kGpt2Pattern}},
@@ -76,7 +85,7 @@ constexpr PreTokenizer kPreTokenizers[] = {
      .patterns = {kLlama3},
      .prefer_whole_words = true,
      .wants_bos = true},
-    {.names = "glm4", .patterns = {kLlama3}, .prefer_whole_words = true},
+    {.names = "glm4 glm5", .patterns = {kLlama3}, .prefer_whole_words = true},
     {.names = "dbrx smaug-bpe", .patterns = {kLlama3}},
     {.names = "qwen2 deepseek-r1-qwen", .patterns = {kQwen2}, .nfc = true},
     {.names = "qwen35", .patterns = {kQwen35}, .nfc = true},
@@ -85,8 +94,10 @@ constexpr PreTokenizer kPreTokenizers[] = {
      .prefer_whole_words = true,
      .wants_bos = true},
     {.names = "gpt-4o", .patterns = {kGpt4o}, .prefer_whole_words = true},
+    {.names = "minimax-m2", .patterns = {kGpt4o}},
     {.names = "kimi-k2", .patterns = {kKimiK2}, .prefer_whole_words = true},
-    {.names = "deepseek-v3", .patterns = {R"(\p{N}{1,3})", kDeepSeekV3Cjk, kDeepSeekV3Words}},
+    {.names = "deepseek-v3 joyai-llm",
+     .patterns = {R"(\p{N}{1,3})", kDeepSeekV3Cjk, kDeepSeekV3Words}},
     {.names = "deepseek-llm",
      .patterns = {R"([\r\n])", kDeepSeekCasedLetters, kDeepSeekPunctuation, R"(\s+$)", kDeepSeekCjk,
                   R"(\p{N})"}},
@@ -96,11 +107,17 @@ constexpr PreTokenizer kPreTokenizers[] = {
 
 }  // namespace
 
-absl::StatusOr<PreTokenizer> FindPreTokenizer(absl::string_view name) {
+absl::Status UsePreTokenizer(absl::string_view name, TextSpec& spec) {
   std::string known;
   for (const PreTokenizer& family : kPreTokenizers) {
     if (absl::StrContains(absl::StrCat(" ", family.names, " "), absl::StrCat(" ", name, " "))) {
-      return family;
+      for (const absl::string_view pattern : family.patterns) {
+        if (!pattern.empty()) spec.tokenizer.split_patterns.emplace_back(pattern);
+      }
+      spec.tokenizer.nfc = family.nfc;
+      spec.tokenizer.prefer_whole_words = family.prefer_whole_words;
+      spec.text_wants_bos = family.wants_bos;
+      return absl::OkStatus();
     }
     absl::StrAppend(&known, " ", family.names);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <functional>
 #include <optional>
 #include <utility>
 
@@ -54,11 +55,14 @@ std::optional<char> ParseByteToken(absl::string_view spelling) {
 }
 
 // Many files declare one end token, or none but the base model's, while the model uses these too.
-constexpr absl::string_view kEndTokenNames[] = {
-    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>",
-    "<|eom_id|>",    "<|return|>",      "<|call|>",   "<end_of_turn>",
-    "<|EOT|>",       "[EOT]",           "[EOS]",      "<｜end▁of▁sentence｜>",
-    "<turn|>",       "<|tool_response>"};
+constexpr absl::string_view kEndTokenNames[] = {"<|endoftext|>", "<|end_of_text|>",
+                                                "<|im_end|>",    "<|eot_id|>",
+                                                "<|eom_id|>",    "<|return|>",
+                                                "<|call|>",      "<end_of_turn>",
+                                                "<|EOT|>",       "[EOT]",
+                                                "[EOS]",         "<｜end▁of▁sentence｜>",
+                                                "<turn|>",       "<|tool_response>",
+                                                "[e~["};
 
 bool IsBetween(absl::string_view text, absl::string_view open, absl::string_view close) {
   return absl::ConsumePrefix(&text, open) && absl::ConsumeSuffix(&text, close) && !text.empty();
@@ -127,6 +131,30 @@ void AddMerge(absl::string_view left, absl::string_view right, TokenizerSpec& sp
     const int32_t rank = spec.merges.size();
     spec.merges.push_back({*std::move(left_bytes), *std::move(right_bytes), rank});
   }
+}
+
+absl::Status DeriveMerges(std::span<const double> scores, TokenizerSpec& spec) {
+  std::vector<double> best_first(scores.begin(), scores.end());
+  std::sort(best_first.begin(), best_first.end(), std::greater<>());
+  absl::flat_hash_set<absl::string_view> known;
+  for (const TokenSpec& token : spec.tokens) {
+    if (token.role == TokenRole::kMerged) known.insert(token.bytes);
+  }
+  for (size_t id = 0; id < spec.tokens.size(); ++id) {
+    if (spec.tokens[id].role != TokenRole::kMerged) continue;
+    const absl::string_view bytes = spec.tokens[id].bytes;
+    if (bytes.size() > kMaxTokenBytes) return TokenTooLong(bytes);
+    const int32_t rank =
+        std::lower_bound(best_first.begin(), best_first.end(), scores[id], std::greater<>()) -
+        best_first.begin();
+    for (size_t cut = 1; cut < bytes.size(); ++cut) {
+      if (known.contains(bytes.substr(0, cut)) && known.contains(bytes.substr(cut))) {
+        spec.merges.push_back(
+            {std::string(bytes.substr(0, cut)), std::string(bytes.substr(cut)), rank});
+      }
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status AddMerge(absl::string_view pair, TokenizerSpec& spec) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -96,6 +97,8 @@ absl::Status TokenTooLong(absl::string_view token);
 // Adds the next merge, from the spellings of its two tokens, or from both with a space between.
 void AddMerge(absl::string_view left, absl::string_view right, TokenizerSpec& spec);
 absl::Status AddMerge(absl::string_view pair, TokenizerSpec& spec);
+// SentencePiece and tiktoken join any two neighbours that make a token, the best score first.
+absl::Status DeriveMerges(std::span<const double> scores, TokenizerSpec& spec);
 
 }  // namespace shoal
 

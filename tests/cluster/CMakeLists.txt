@@ -1,12 +1,12 @@
 add_library(shoal_cluster_harness STATIC harness.cc)
 target_compile_options(shoal_cluster_harness PRIVATE -O1)
 target_link_libraries(shoal_cluster_harness
-  PUBLIC shoal_client shoal_model shoal_synthetic_model shoal_test_support PRIVATE CURL::libcurl)
+  PUBLIC shoal_client shoal_family_models shoal_test_support PRIVATE CURL::libcurl)
 add_dependencies(shoal_cluster_harness shoal)
 
 shoal_add_test(cluster_test
-  SOURCES api_test.cc command_line_test.cc lifecycle_test.cc memory_test.cc placement_test.cc
-          same_answer_test.cc speculation_test.cc streaming_test.cc
+  SOURCES api_test.cc baseline.cc command_line_test.cc families_test.cc lifecycle_test.cc
+          memory_test.cc placement_test.cc same_answer_test.cc speculation_test.cc streaming_test.cc
   LIBRARIES shoal_cluster_harness shoal_worker)
 
 shoal_add_test(security_test

@@ -138,7 +138,7 @@ std::string TestCluster::HttpGet(const std::string& path) const {
 }
 
 TestModel::TestModel(const SyntheticModel& options) {
-  EXPECT_OK(WriteSyntheticModel(options, path()));
+  EXPECT_OK(WriteGguf(BuildFamilyModel(options).value(), path()));
 }
 
 v1::GenerateRequest RandomRequest(uint64_t seed, int prompt_tokens, int max_tokens) {
@@ -177,6 +177,11 @@ std::string BitsDespite(const TestCluster& cluster, const std::function<void()>&
             log.rfind(" ended after "))
       << log;
   return bits;
+}
+
+int64_t PeakBytes(int64_t pid) {
+  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status")).value();
+  return 1024 * std::stoll(status.substr(status.find("VmHWM:") + 6));
 }
 
 std::string FreeAddress() {

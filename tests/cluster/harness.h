@@ -9,8 +9,8 @@
 
 #include "client/client.h"
 #include "common/child_process.h"
+#include "tests/support/family_models.h"
 #include "tests/support/status_matchers.h"
-#include "tests/support/synthetic_model.h"
 #include "tests/support/temp_dir.h"
 
 // Real `shoal` processes for tests.
@@ -106,6 +106,9 @@ inline v1::GenerateRequest LongRequest() { return RandomRequest(1, 50, 2500); }
 // Runs LongRequest() and calls `meddle` at its first tokens, which must cause a new plan before the
 // reply ends.
 std::string BitsDespite(const TestCluster& cluster, const std::function<void()>& meddle);
+
+// The most memory that the process has held.
+int64_t PeakBytes(int64_t pid);
 
 // A loopback address on which nothing listens.
 std::string FreeAddress();

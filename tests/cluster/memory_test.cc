@@ -48,11 +48,6 @@ absl::Status WriteWideModel(const std::string& path) {
   return WriteGguf(model, path);
 }
 
-int64_t PeakBytes(int64_t pid) {
-  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status")).value();
-  return 1024 * std::stoll(status.substr(status.find("VmHWM:") + 6));
-}
-
 TEST(Memory, ThreeWorkersServeWhatNoneHasRoomForAndEachPeaksAtItsPlan) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "a sanitizer's own memory would be measured";

@@ -25,14 +25,20 @@ shoal_add_cuda_test(cuda_products_test
   EMULATOR_SOURCES emulated_products_test.cc
   LIBRARIES shoal_allocation_counter shoal_kernels)
 shoal_add_cuda_test(cuda_rows_test
-  SOURCES attention_test.cc recurrence_test.cc rows_test.cc sampling_test.cc window_test.cc
-          ../kernels/harness.cc ../kernels/recurrence_cases.cc ../kernels/window_cases.cc
+  SOURCES attention_test.cc recurrence_test.cc rows_test.cc sampling_test.cc sparse_test.cc
+          window_test.cc ../kernels/harness.cc ../kernels/recurrence_cases.cc
+          ../kernels/sparse_cases.cc ../kernels/window_cases.cc
   EMULATOR_SOURCES emulated_rows_test.cc
   LIBRARIES shoal_allocation_counter shoal_kernels)
 
-shoal_add_test(offload_test SOURCES offload_test.cc
-  LIBRARIES shoal_emulator shoal_local_model shoal_synthetic_model shoal_worker)
-shoal_use_gpu(offload_test emulated)
+shoal_add_cuda_test(cuda_families_test
+  SOURCES families_test.cc
+  LIBRARIES shoal_family_models shoal_goldens shoal_local_model)
+
+shoal_add_cuda_test(offload_test
+  SOURCES offload_test.cc
+  EMULATOR_SOURCES offload_faults_test.cc
+  LIBRARIES shoal_local_model shoal_synthetic_model shoal_worker)
 
 add_executable(shoal_without_cuda)
 target_link_libraries(shoal_without_cuda PRIVATE shoal_cli)

@@ -81,7 +81,7 @@ TEST(EmulatedRecurrence, ReplaysOneGraphAtAnyDepthAndInAnySlot) {
     card->Upload(std::as_bytes(std::span(&now, 1)), span.as<std::byte>().data);
     card->Upload(std::as_bytes(std::span(&moved, 1)), slots.as<std::byte>().data);
     card->BeginRecurring();
-    card->CausalConv(operands.out, taps, batch, operands.values);
+    card->CausalConv(operands.out, taps, 1, batch, operands.values);
     card->DeltaRule(operands, batch, {});
     card->Gate(operands.betas, GateActivation::kSilu, operands.out);
     card->PagedAttention(operands.queries, {span, pages, position + 1}, cache, {.window = 5},

@@ -71,7 +71,7 @@ void LaunchLargestModel(Queue& queue, DType type, int rows) {
 // Qwen3.5's sizes, and gpt-oss's.
 void LaunchOtherLayers(Queue& queue, int rows) {
   const RecurrentBatch recurrent = {{nullptr, static_cast<size_t>(rows)}};
-  CausalConv(queue, Shaped(rows, 1, 12288), {nullptr, 4 * 12288}, recurrent, {});
+  CausalConv(queue, Shaped(rows, 1, 12288), {nullptr, 4 * 12288}, 1, recurrent, {});
   for (const int key_dim : {128, kMostDeltaKeyDim})
     DeltaRule(queue, {{16, 64, key_dim, 128}}, recurrent);
   Gate(queue, Shaped(rows, 64, 128), GateActivation::kSilu, Shaped(rows, 64, 128));

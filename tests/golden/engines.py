@@ -4,19 +4,39 @@ import ctypes
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 
-def transformers_logits(model: str | Path, sequences: list[np.ndarray]) -> list[np.ndarray]:
+def open_with_transformers(model: str | Path) -> Any:
     import torch
     import transformers
 
-    loaded = transformers.AutoModelForCausalLM.from_pretrained(
-        model, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+    sees = hasattr(transformers.AutoConfig.from_pretrained(model), "vision_config")
+    auto = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    loaded, report = auto.from_pretrained(
+        model,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
     )
+    if report["missing_keys"]:
+        raise RuntimeError(f"transformers does not find {report['missing_keys']}")
+    return loaded
+
+
+def logits_of(loaded: Any, tokens: np.ndarray) -> np.ndarray:
+    import torch
+
     with torch.no_grad():
-        return [loaded(torch.tensor(tokens)[None].long()).logits[0].numpy() for tokens in sequences]
+        return np.asarray(loaded(input_ids=torch.tensor(tokens)[None].long()).logits[0])
+
+
+def transformers_logits(model: str | Path, sequences: list[np.ndarray]) -> list[np.ndarray]:
+    loaded = open_with_transformers(model)
+    return [logits_of(loaded, tokens) for tokens in sequences]
 
 
 def shoal_logits(tool: Path, model: str | Path, tokens: np.ndarray) -> np.ndarray:
@@ -55,7 +75,7 @@ def _open_llama_cpp(library: Path) -> ctypes.CDLL:
         ("llama_set_n_threads", None, [pointer, integer, integer]),
         ("llama_decode", integer, [pointer, _Batch]),
         ("llama_model_get_vocab", pointer, [pointer]),
-        ("llama_model_n_embd", integer, [pointer]),
+        ("llama_model_n_embd_out", integer, [pointer]),
         ("llama_vocab_n_tokens", integer, [pointer]),
         ("llama_get_logits", floats, [pointer]),
         ("llama_set_embeddings_nextn", None, [pointer, flag, flag]),
@@ -99,7 +119,9 @@ def llama_cpp_logits(library: Path, model: Path, tokens: np.ndarray) -> np.ndarr
     return logits
 
 
-def llama_cpp_prediction_logits(library: Path, model: Path, tokens: np.ndarray) -> np.ndarray:
+def llama_cpp_prediction_logits(
+    library: Path, model: Path, tokens: np.ndarray, layer_file: Path | None = None
+) -> np.ndarray:
     """The prediction layer's, from each position's hidden state and the next token.
 
     The last row is from the layer's own hidden state, and the last token once more.
@@ -112,10 +134,11 @@ def llama_cpp_prediction_logits(library: Path, model: Path, tokens: np.ndarray) 
     params = llama.llama_context_default_params()
     trunk = loaded and llama.llama_init_from_model(loaded, params)
     ctypes.c_int32.from_buffer(params, context_type).value = 1
-    layer = trunk and llama.llama_init_from_model(loaded, params)
+    apart = llama.llama_model_load_from_file(bytes(layer_file or model), model_params)
+    layer = trunk and apart and llama.llama_init_from_model(apart, params)
     if not layer:
         raise RuntimeError(f"llama.cpp cannot load the prediction layer of {model}")
-    width = llama.llama_model_n_embd(loaded)
+    width = llama.llama_model_n_embd_out(loaded)
     vocab = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(loaded))
 
     def hidden_of(context: int, rows: int) -> np.ndarray:
@@ -142,6 +165,7 @@ def llama_cpp_prediction_logits(library: Path, model: Path, tokens: np.ndarray) 
     logits.append(predict(len(logits), int(tokens[-1]), hidden_of(layer, 1)[0]))
     llama.llama_free(layer)
     llama.llama_free(trunk)
+    llama.llama_model_free(apart)
     llama.llama_model_free(loaded)
     return np.array(logits)
 

@@ -1,7 +1,7 @@
 shoal_add_test(kernels_test
   SOURCES arithmetic_test.cc attention_test.cc codec_test.cc device_test.cc harness.cc
-          products_test.cc recurrence_cases.cc recurrence_test.cc rows_test.cc speed_probe_test.cc
-          thread_pool_test.cc window_cases.cc window_test.cc
+          products_test.cc recurrence_cases.cc recurrence_test.cc rows_test.cc sparse_cases.cc
+          sparse_test.cc speed_probe_test.cc thread_pool_test.cc window_cases.cc window_test.cc
   LIBRARIES shoal_allocation_counter shoal_kernels)
 
 add_test(NAME Build.FindsLocalCardsOrSaysWhyNot

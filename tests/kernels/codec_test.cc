@@ -35,6 +35,7 @@ TEST(RowCodec, DecodesEveryTypeAsGgufDoes) {
   std::ifstream golden("tests/kernels/golden/decoded.txt");
   std::vector<float> values(1 << 18);
   for (const DTypeInfo& info : kDTypes) {
+    if (info.type >= DType::kFP4_K) continue;  // Shoal's own: see encoded_weights_test.cc.
     std::string name;
     uint64_t expected = 0;
     golden >> name >> expected;

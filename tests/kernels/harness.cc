@@ -99,6 +99,12 @@ std::vector<std::byte> ExtremeRows(DType type) {
   return rows;
 }
 
+std::vector<float> Rounded(KvType type, const std::vector<float>& values) {
+  std::vector<std::byte> blocks(FileRowBytes(StorageType(type), values.size()));
+  EncodeRow(StorageType(type), values, blocks.data());
+  return Decoded(StorageType(type), blocks);
+}
+
 std::vector<float> Decoded(DType type, const std::vector<std::byte>& blocks) {
   std::vector<float> values(blocks.size() / InfoOf(type).block_bytes * InfoOf(type).block_values);
   DecodeRow(type, blocks.data(), values);

@@ -76,6 +76,8 @@ void LoadInPieces(Device& device, const Matrix& matrix, std::span<const std::byt
 inline constexpr int kExtremeSize = 256;
 std::vector<std::byte> ExtremeRows(DType type);
 
+// As a cache of this type holds them.
+std::vector<float> Rounded(KvType type, const std::vector<float>& values);
 std::vector<float> Decoded(DType type, const std::vector<std::byte>& blocks);
 
 }  // namespace shoal

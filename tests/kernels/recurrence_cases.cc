@@ -115,7 +115,7 @@ ConvCase::ConvCase(int channels, int tap_count, std::vector<int> lengths)
 void ConvCase::Call(DeviceArrays& arrays, View x, const RecurrentBatch& batch, View out) const {
   const DeviceSpan<const float> on_device = arrays.Put(taps);
   const NoAllocations none(arrays.device);
-  arrays.device.CausalConv(x, on_device, batch, out);
+  arrays.device.CausalConv(x, on_device, 1, batch, out);
 }
 
 DeltaCase::DeltaCase(const DeltaShape& shape, std::vector<int> lengths)

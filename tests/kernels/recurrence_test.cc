@@ -39,7 +39,7 @@ std::vector<double> Normalized(const float* x, int count) {
 }
 
 std::vector<double> Exact(DeltaCase& c) {
-  const auto [key_heads, heads, dims, cols, sharing] = c.shape;
+  const auto [key_heads, heads, dims, cols, sharing, by_dim] = c.shape;
   const DeltaRuleBatch in = c.Split(c.inputs());
   std::vector<double> out;
   int row = 0;

@@ -20,12 +20,6 @@ namespace {
 constexpr int32_t kWildPage = 1 << 30;
 constexpr int kWildEntries = 9;
 
-std::vector<float> Rounded(KvType type, const std::vector<float>& values) {
-  std::vector<std::byte> blocks(FileRowBytes(StorageType(type), values.size()));
-  EncodeRow(StorageType(type), values, blocks.data());
-  return Decoded(StorageType(type), blocks);
-}
-
 }  // namespace
 
 WindowCase::WindowCase(const KvShape& shape, int heads, int window, bool sinks,
@@ -59,7 +53,7 @@ float WindowCase::scale() const {
 
 absl::StatusOr<std::vector<float>> WindowCase::Run(Device& device, const Batching& batching) const {
   DeviceArrays arrays(device);
-  const auto [type, kv_heads, key_dim, value_dim, values_in_keys] = shape_;
+  const auto [type, kv_heads, key_dim, value_dim, values_in_keys, sparse, ratio] = shape_;
   float* keys = arrays.Put(keys_).data;
   float* values = arrays.Put(values_).data;
   const View queries =
@@ -114,7 +108,7 @@ absl::StatusOr<std::vector<float>> WindowCase::Run(Device& device, const Batchin
 }
 
 std::vector<double> WindowCase::Exact() const {
-  const auto [type, kv_heads, key_dim, value_dim, values_in_keys] = shape_;
+  const auto [type, kv_heads, key_dim, value_dim, values_in_keys, sparse, ratio] = shape_;
   const std::vector<float> keys = Rounded(type, keys_);
   const std::vector<float> values = Rounded(type, values_);
   std::vector<double> out;

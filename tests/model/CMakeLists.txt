@@ -7,8 +7,8 @@ target_compile_options(golden_tool PRIVATE -O1)
 target_link_libraries(golden_tool PRIVATE shoal_goldens shoal_local_model)
 
 shoal_add_test(logits_test
-  SOURCES drafter_test.cc logits_test.cc
-  LIBRARIES shoal_goldens shoal_local_model)
+  SOURCES drafter_test.cc encoded_weights_test.cc logits_test.cc planted_errors.cc
+  LIBRARIES shoal_family_models shoal_goldens shoal_local_model)
 
 shoal_add_test(model_test
   SOURCES checkpoint_test.cc hub_headers_test.cc hub_outage_test.cc hub_test.cc load_spec_test.cc

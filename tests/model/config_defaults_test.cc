@@ -93,11 +93,23 @@ TEST(ConfigDefaults, AreThoseOfTransformers) {
           << config << ": " << key << " is " << ours.at(key) << ", not " << value;
     }
   }
-  const std::map<std::string, std::string> classes = {
-      {"kimi_k2", "deepseek_v3"}, {"qwen3_5", "qwen3_5_text"}, {"qwen3_5_moe", "qwen3_5_moe_text"}};
+  // For the other families, by a config in which transformers has spelled its defaults out.
+  lines = std::ifstream("tests/golden/real_shapes.jsonl");
+  for (std::string line; std::getline(lines, line);) {
+    const Json golden = Json::parse(line);
+    const absl::StatusOr<Settings> ours = Read(golden["stated"]);
+    const absl::StatusOr<Settings> theirs = Read(golden["config"]);
+    ASSERT_OK(ours) << golden["name"];
+    ASSERT_OK(theirs) << golden["name"];
+    EXPECT_EQ(Json::diff(Describe(*ours), Describe(*theirs)), Json::array()) << golden["name"];
+    defaults[golden["stated"]["model_type"]];
+  }
+  const std::set<std::string> aliases = {"kimi_k2", "kimi_k25", "mistral3"};
   for (const ModelType& type : AllFamilies().model_types) {
-    EXPECT_TRUE(defaults.contains(classes.contains(type.name) ? classes.at(type.name) : type.name))
-        << type.name;
+    const std::string name = type.name;
+    EXPECT_TRUE(defaults.contains(name) || defaults.contains(name + "_text") ||
+                aliases.contains(name))
+        << name;
   }
 }
 
@@ -107,10 +119,10 @@ TEST(ConfigDefaults, MistralHasAWindowUnlessItIsNull) {
   Json config = Json::parse(Contents(dir.Path(kConfigFile)));
   config["max_position_embeddings"] = 32768;
   dir.Write(kConfigFile, config.dump());
-  EXPECT_EQ(OpenSpec(dir.path()).value().layers[0].mixer->state().window, 0);
+  EXPECT_EQ(OpenSpec(dir.path()).value().layers[0].states()[0].window, 0);
   config.erase("sliding_window");
   dir.Write(kConfigFile, config.dump());
-  EXPECT_EQ(OpenSpec(dir.path()).value().layers[0].mixer->state().window, 4096);
+  EXPECT_EQ(OpenSpec(dir.path()).value().layers[0].states()[0].window, 4096);
 }
 
 // The header's digest is the same for null and for a missing key, and does not say which of two

@@ -11,6 +11,7 @@
 #include "tests/model/gguf_variants.h"
 #include "tests/model/golden.h"
 #include "tests/model/model_files.h"
+#include "tests/support/family_models.h"
 #include "tests/support/local_weights.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/whole_model.h"
@@ -68,36 +69,62 @@ std::vector<float> PredictionLogits(const ModelSpec& spec, const ModelSpec& laye
   return logits;
 }
 
-TEST(PredictionLayer, AgreesWithLlamaCpp) {
+void ExpectAgreement(const std::string& model, const std::string& own_file,
+                     const std::string& logits_file) {
   constexpr double kTolerance = 0.01;
+  SCOPED_TRACE(logits_file);
+  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, OpenSpec(model));
+  ASSERT_OK_AND_ASSIGN(Checkpoint checkpoint, OpenCheckpoint(own_file));
+  ASSERT_OK_AND_ASSIGN(const ModelSpec layer, LoadPredictionLayer(checkpoint));
+  ASSERT_OK_AND_ASSIGN(const Golden golden, ReadGolden(logits_file));
+  const std::vector<float> logits = PredictionLogits(spec, layer, golden.tokens);
+  const Golden second{
+      {0}, golden.columns, {golden.values.end() - golden.columns, golden.values.end()}};
+  const double errors[] = {RelativeError(golden, logits),
+                           RelativeError(second, std::span(logits).last(spec.vocab))};
+  std::cout << logits_file << ": " << 100 * errors[0] << "%, " << 100 * errors[1] << "%\n";
+  EXPECT_THAT(errors, testing::Each(testing::Lt(kTolerance)));
+
+  const int prompt = golden.tokens.size() * 5 / 8;
+  const size_t after_prompt = logits.size() - prompt * spec.vocab;
+  const std::vector<float> chunked = PredictionLogits(spec, layer, golden.tokens, prompt);
+  EXPECT_TRUE(std::ranges::equal(std::span(chunked).last(after_prompt),
+                                 std::span(logits).last(after_prompt)));
+
+  const std::string prefix = absl::StrCat("blk.", spec.layers.size(), ".nextn.");
+  checkpoint.tensors.at(prefix + "enorm.weight").offset =
+      checkpoint.tensors.at(prefix + "hnorm.weight").offset;
+  EXPECT_GT(RelativeError(golden, PredictionLogits(spec, LoadPredictionLayer(checkpoint).value(),
+                                                   golden.tokens)),
+            kTolerance);
+}
+
+TEST(PredictionLayer, AgreesWithLlamaCpp) {
   for (const GgufVariant& variant : PredictionVariants()) {
-    SCOPED_TRACE(variant.name);
     const TempDir dir;
     const std::string path = dir.Path("model.gguf");
     ASSERT_OK(WriteGguf(variant.Build().value(), path));
-    const ModelSpec spec = OpenSpec(path).value();
-    const Checkpoint checkpoint = OpenCheckpoint(path).value();
-    const ModelSpec layer = LoadPredictionLayer(checkpoint).value();
-    const Golden golden = ReadGolden("tests/golden/llama_cpp/" + variant.name + ".bin").value();
-    const std::vector<float> logits = PredictionLogits(spec, layer, golden.tokens);
-    const Golden second{
-        {0}, golden.columns, {golden.values.end() - golden.columns, golden.values.end()}};
-    const double errors[] = {RelativeError(golden, logits),
-                             RelativeError(second, std::span(logits).last(spec.vocab))};
-    std::cout << variant.name << ": " << 100 * errors[0] << "%, " << 100 * errors[1] << "%\n";
-    EXPECT_THAT(errors, testing::Each(testing::Lt(kTolerance)));
+    ExpectAgreement(path, path, "tests/golden/llama_cpp/" + variant.name + ".bin");
+  }
+}
 
-    const size_t after_prompt = logits.size() - 40 * spec.vocab;
-    const std::vector<float> chunked = PredictionLogits(spec, layer, golden.tokens, 40);
-    EXPECT_TRUE(std::ranges::equal(std::span(chunked).last(after_prompt),
-                                   std::span(logits).last(after_prompt)));
+TEST(PredictionLayer, AgreesWithLlamaCppInTheConvertersFilesAndInTheirFolders) {
+  for (const std::string name :
+       {"qwen4exp", "deepseek-v32", "glm5", "deepseek-v4", "glm5-next", "glm47-flash"}) {
+    const std::string apart = ConvertedFile("mtp-" + name);
+    const std::string logits = ConvertedFile(name, "-mtp.bin");
+    ExpectAgreement(ConvertedFile(name),
+                    std::filesystem::exists(apart) ? apart : ConvertedFile(name), logits);
 
-    Checkpoint swapped = checkpoint;
-    std::swap(swapped.tensors.at("blk.2.nextn.enorm.weight"),
-              swapped.tensors.at("blk.2.nextn.hnorm.weight"));
-    EXPECT_GT(RelativeError(golden, PredictionLogits(spec, LoadPredictionLayer(swapped).value(),
-                                                     golden.tokens)),
-              kTolerance);
+    SCOPED_TRACE(name);
+    ASSERT_OK_AND_ASSIGN(const Checkpoint folder, OpenCheckpoint(GoldenFolder(name)));
+    const absl::StatusOr<ModelSpec> layer = LoadPredictionLayer(folder);
+    const absl::StatusOr<Golden> golden = ReadGolden(logits);
+    EXPECT_OK(layer);
+    if (!layer.ok() || !golden.ok()) continue;
+    EXPECT_LT(
+        RelativeError(*golden, PredictionLogits(LoadSpec(folder).value(), *layer, golden->tokens)),
+        0.01);
   }
 }
 
@@ -142,11 +169,11 @@ TEST(PredictionLayer, IsFoundUnderEachMakersNames) {
     for (const Parameter& part : layer->prediction_input->layout().parameters) {
       offsets.push_back(part.tensor.offset);
       if (part.is_vector) {
-        EXPECT_EQ(part.tensor.values, spec.output_norm.values);
+        EXPECT_EQ(part.tensor.values, spec.output_norm->values);
       }
     }
     EXPECT_THAT(offsets, testing::ElementsAre(1, 2, 0));
-    EXPECT_EQ(layer->output_norm.offset, 3);
+    EXPECT_EQ(layer->output_norm->offset, 3);
   }
 }
 

@@ -9,8 +9,8 @@
 #include "model/layers/gqa.h"
 #include "model/layers/mla.h"
 #include "tests/model/model_files.h"
+#include "tests/support/family_models.h"
 #include "tests/support/status_matchers.h"
-#include "tests/support/synthetic_model.h"
 
 namespace shoal {
 namespace {
@@ -54,6 +54,9 @@ class SpecChecker {
       EXPECT_TRUE(frequency >= 0 && frequency < 2);
     Check(spec_.embedding, spec_.vocab, spec_.width);
     Check(spec_.output, spec_.vocab, spec_.width);
+    for (const NgramTable& table : spec_.ngrams) {
+      for (const TensorRef& part : table.parts) Check(part);
+    }
     for (const LayerSpec& layer : spec_.layers) {
       for (const Module* module : layer.modules()) {
         for (const Parameter& parameter : module->layout().parameters) Check(parameter.tensor);
@@ -68,11 +71,16 @@ class SpecChecker {
   void Check(const TensorRef& tensor) const {
     ASSERT_TRUE(tensor.rows > 0 && tensor.cols > 0);
     ASSERT_EQ(tensor.cols % InfoOf(tensor.type).block_values, 0);
-    const int64_t rows = int64_t{tensor.rows} * tensor.row_step;
-    ASSERT_LE(
-        tensor.offset + (tensor.transposed ? FileRowBytes(tensor.file_type, rows * tensor.cols)
-                                           : rows * tensor.stored_row_bytes()),
-        fs::file_size(spec_.files.at(tensor.file)));
+    const TensorRef stored = tensor.transposed ? tensor.Untransposed() : tensor;
+    const int64_t rows = int64_t{stored.rows} * stored.row_step;
+    ASSERT_LE(stored.offset + rows * stored.stored_row_bytes(),
+              fs::file_size(spec_.files.at(stored.file)));
+    for (const auto& scales : {stored.scales, stored.factor}) {
+      if (!scales) continue;
+      ASSERT_LE(scales->offset + CeilDiv<int64_t>(scales->first_row + rows, scales->block_rows) *
+                                     stored.RowBytesOf(scales),
+                fs::file_size(spec_.files.at(scales->file)));
+    }
   }
   void Check(const TensorRef& tensor, int rows, int cols) const {
     ASSERT_TRUE(tensor.rows == rows && tensor.cols == cols);
@@ -80,9 +88,12 @@ class SpecChecker {
   }
   void Check(const GqaSpec& gqa) const {
     EXPECT_TRUE(std::isfinite(gqa.scale) && gqa.heads % gqa.kv_heads == 0);
-    EXPECT_LE(2 * spec_.rope.frequencies.size(), gqa.head_dim);
+    EXPECT_LE(
+        2 * (gqa.rope == 0 ? spec_.rope : spec_.other_ropes.at(gqa.rope - 1)).frequencies.size(),
+        gqa.head_dim);
     Check(gqa.query.weight, (gqa.gated ? 2 : 1) * gqa.heads * gqa.head_dim, spec_.width);
-    Check(gqa.value.weight, gqa.kv_heads * gqa.head_dim, spec_.width);
+    if (gqa.lender < 0 && !gqa.values_from_keys)
+      Check(gqa.value.weight, gqa.kv_heads * gqa.head_dim, spec_.width);
   }
   void Check(const MlaSpec& mla) const {
     EXPECT_TRUE(std::isfinite(mla.scale));
@@ -198,8 +209,10 @@ TEST_F(FuzzTest, GgufHeaders) {
 }
 
 TEST_F(FuzzTest, Folders) {
-  for (const char* name : {"llama", "granitemoe", "qwen3moe-fused", "glm4moe", "deepseek-v2",
-                           "qwen35-vision", "gpt-oss-mxfp4"}) {
+  for (const char* name :
+       {"llama", "granitemoe", "qwen3moe-fused", "glm4moe", "deepseek-v2", "qwen35-vision",
+        "gpt-oss-mxfp4", "qwen4exp", "gemma4", "deepseek-v4", "../encoded/deepseek-v32",
+        "../encoded/kimi-k25", "../encoded/minimax-m2"}) {
     const TempDir dir;
     CopyGoldenFolder(name, dir);
     std::set<std::string> files;
@@ -234,6 +247,8 @@ TEST_F(FuzzTest, Settings) {
   for (const char* name : {"llama3", "qwen3", "qwen3moe", "glm4moe", "deepseek-v2", "deepseek-v3",
                            "qwen3next", "gpt-oss"})
     paths.push_back(GoldenFolder(name));
+  for (const char* name : kConvertedModels)
+    paths.insert(paths.end(), {GoldenFolder(name), ConvertedFile(name)});
   for (const std::string& path : paths) {
     ASSERT_OK_AND_ASSIGN(Checkpoint checkpoint, OpenCheckpoint(path));
     const Metadata::Entries good = checkpoint.metadata.entries();

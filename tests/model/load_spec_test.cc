@@ -98,7 +98,7 @@ TEST_F(LoadSpecTest, RefusesWhatItWouldComputeWrongly) {
 
 TEST_F(LoadSpecTest, JudgesASlidingWindowByTheLongestContext) {
   const auto window = [&](const char* name, int size) {
-    return LoadSpec(Open(name, {{"sliding_window", size}})).value().layers[0].mixer->state().window;
+    return LoadSpec(Open(name, {{"sliding_window", size}})).value().layers[0].states()[0].window;
   };
   EXPECT_EQ(window("mistral", 255), 255);
   EXPECT_EQ(window("mistral", 256), 0);
@@ -198,7 +198,7 @@ TEST_F(LoadSpecTest, QuantizesOnlyMatricesOfWholeBlocks) {
   EXPECT_EQ(moe.experts[5].up.offset, plain.layers[0].moe()->experts[5].up.offset);
   EXPECT_EQ(moe.experts[5].down.type, DType::kF32);  // Its rows have 16 values.
   EXPECT_EQ(moe.router.type, DType::kF32);
-  EXPECT_EQ(moe.norm.type, DType::kF32);
+  EXPECT_EQ(moe.norm->type, DType::kF32);
   EXPECT_NE(spec.header_digest, plain.header_digest);
   EXPECT_THAT(LoadSpec(Open("qwen3moe.gguf"), {.quantize_q8_0 = true}),
               FailsWith("nothing to quantize"));

@@ -1,17 +1,15 @@
 #include <algorithm>
 #include <filesystem>
-#include <functional>
 #include <iostream>
-#include <map>
 
 #include "kernels/quant/row_codec.h"
 #include "model/hub/locate.h"
-#include "model/layers/delta_net.h"
-#include "model/layers/gqa.h"
 #include "tests/model/gguf_variants.h"
 #include "tests/model/golden.h"
 #include "tests/model/model_files.h"
+#include "tests/model/planted_errors.h"
 #include "tests/support/edit_spec.h"
+#include "tests/support/family_models.h"
 #include "tests/support/local_model.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
@@ -27,79 +25,13 @@ double ErrorOf(const ModelSpec& spec, const Golden& golden, const LocalModelOpti
   return logits.ok() ? RelativeError(golden, *logits) : std::nan("");
 }
 
-ModelSpec WithDoubledRopeBase(ModelSpec spec) {
-  std::vector<float>& frequencies = spec.rope.frequencies;
-  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-    frequencies[pair] *= std::exp2(-1.0 * pair / frequencies.size());
-  }
-  return spec;
-}
-
-ModelSpec WithRouting(ModelSpec spec, const std::function<void(RoutingRule&)>& edit) {
-  EditModules<Moe>(spec, [&](MoeSpec& moe) { edit(moe.routing); });
-  return spec;
-}
-
 // Rounding tips near-ties between experts, which would swamp its other effects.
-ModelSpec WithAllExperts(const ModelSpec& synthetic) {
-  return WithRouting(synthetic, [](RoutingRule& rule) {
-    rule.top_k = 16;
-    rule.groups_used = rule.groups;
+ModelSpec WithAllExperts(ModelSpec synthetic) {
+  EditModules<Moe>(synthetic, [](MoeSpec& moe) {
+    moe.routing.top_k = 16;
+    moe.routing.groups_used = moe.routing.groups;
   });
-}
-
-// The model with one mistake each, in the parts that only some families have.
-std::map<std::string, ModelSpec> WithPlantedErrors(const ModelSpec& right) {
-  std::map<std::string, ModelSpec> wrong;
-  // `spoil` says whether the module has the part.
-  const auto plant = [&]<typename Kind>(const std::string& name, Kind* /*kind*/, auto spoil) {
-    ModelSpec spec = right;
-    bool planted = false;
-    EditModules<Kind>(spec, [&](auto& module) { planted |= spoil(module); });
-    if (planted) wrong[name] = spec;
-  };
-  Gqa* const gqa = nullptr;
-  plant("a longer window", gqa, [](GqaSpec& s) {
-    if (s.window > 0) ++s.window;
-    return s.window > 0;
-  });
-  plant("no sinks", gqa, [](GqaSpec& s) { return std::exchange(s.sinks, {}).has_value(); });
-  plant("no attention gate", gqa, [](GqaSpec& s) {
-    if (!std::exchange(s.gated, false)) return false;
-    s.query.weight.rows /= 2;
-    return true;
-  });
-  DeltaNet* const net = nullptr;
-  plant("other key heads", net, [](DeltaNetSpec& s) {
-    const bool tiled = s.shape.sharing == HeadSharing::kTiled;
-    s.shape.sharing = tiled ? HeadSharing::kGrouped : HeadSharing::kTiled;
-    return true;
-  });
-  plant("another decay", net, [](DeltaNetSpec& s) {
-    s.decay_scale = s.decay_bias;
-    s.decay_scale.values = TensorRef::Values::kNegatedExp;
-    return true;
-  });
-  plant("shifted taps", net, [](DeltaNetSpec& s) {
-    s.convolution.offset -= FileRowBytes(s.convolution.file_type, 1);
-    return true;
-  });
-  Moe* const moe = nullptr;
-  plant("no shared gate", moe,
-        [](MoeSpec& s) { return std::exchange(s.shared_gate, {}).has_value(); });
-  plant("no router bias", moe,
-        [](MoeSpec& s) { return std::exchange(s.router_bias, {}).has_value(); });
-  const auto in_biased_experts = [](void (*spoil)(FfnTensors&)) {
-    return [=](MoeSpec& s) {
-      if (!s.experts[0].biases) return false;
-      std::ranges::for_each(s.experts, spoil);
-      return true;
-    };
-  };
-  plant("no expert biases", moe, in_biased_experts([](FfnTensors& ffn) { ffn.biases.reset(); }));
-  plant("no limit", moe, in_biased_experts([](FfnTensors& ffn) { ffn.limit = 1e9; }));
-  plant("no alpha", moe, in_biased_experts([](FfnTensors& ffn) { ffn.alpha = 1; }));
-  return wrong;
+  return synthetic;
 }
 
 // Agreement means little unless a planted error breaks it.
@@ -109,20 +41,9 @@ void ExpectOnlyTheRightModelAgrees(const std::string& name, const ModelSpec& spe
   const double error = ErrorOf(spec, golden);
   std::cout << name << ": " << 100 * error << "%\n";
   EXPECT_LT(error, kTolerance);
-  EXPECT_GT(ErrorOf(WithDoubledRopeBase(spec), golden), kTolerance);
   for (const auto& [mistake, wrong] : WithPlantedErrors(spec)) {
     EXPECT_GT(ErrorOf(wrong, golden), kTolerance) << mistake;
   }
-  const auto layer =
-      std::find_if(spec.layers.begin(), spec.layers.end(), std::mem_fn(&LayerSpec::moe));
-  if (layer == spec.layers.end()) return;
-  EXPECT_GT(ErrorOf(WithRouting(spec, [](RoutingRule& rule) { rule.normalize = !rule.normalize; }),
-                    golden),
-            kTolerance);
-  if (layer->moe()->routing.groups == 1) return;
-  EXPECT_GT(
-      ErrorOf(WithRouting(spec, [](RoutingRule& rule) { rule.groups_used = rule.groups; }), golden),
-      kTolerance);
 }
 
 absl::StatusOr<ModelSpec> WriteAndOpen(const absl::StatusOr<GgufContents>& contents,
@@ -141,12 +62,14 @@ std::vector<int32_t> SomeTokens() {
 TEST(Logits, AgreeWithTransformers) {
   int models = 0;
   for (const auto& folder : std::filesystem::directory_iterator("tests/golden/transformers")) {
-    ASSERT_OK_AND_ASSIGN(const ModelSpec spec, OpenSpec(folder.path()));
+    const absl::StatusOr<ModelSpec> spec = OpenSpec(folder.path());
+    EXPECT_OK(spec);
+    if (!spec.ok()) continue;
     ASSERT_OK_AND_ASSIGN(const Golden golden, ReadGolden(folder.path() / "logits.bin"));
-    ExpectOnlyTheRightModelAgrees(folder.path().filename(), spec, golden);
+    ExpectOnlyTheRightModelAgrees(folder.path().filename(), *spec, golden);
     ++models;
   }
-  EXPECT_EQ(models, 23);
+  EXPECT_EQ(models, 36);
 }
 
 TEST(Logits, AgreeWithLlamaCpp) {
@@ -157,6 +80,18 @@ TEST(Logits, AgreeWithLlamaCpp) {
     ASSERT_OK_AND_ASSIGN(const Golden golden,
                          ReadGolden("tests/golden/llama_cpp/" + variant.name + ".bin"));
     ExpectOnlyTheRightModelAgrees(variant.name, spec, golden);
+  }
+}
+
+TEST(Logits, AgreeWithLlamaCppAndTransformersOnTheConvertersFiles) {
+  for (const std::string name : kConvertedModels) {
+    const absl::StatusOr<ModelSpec> spec = OpenSpec(ConvertedFile(name));
+    EXPECT_OK(spec);
+    if (!spec.ok()) continue;
+    ASSERT_OK_AND_ASSIGN(const Golden original, ReadGolden(GoldenFolder(name) + "/logits.bin"));
+    EXPECT_LT(ErrorOf(*spec, original), kTolerance) << name;
+    ASSERT_OK_AND_ASSIGN(const Golden golden, ReadGolden(ConvertedFile(name, ".bin")));
+    ExpectOnlyTheRightModelAgrees(name, *spec, golden);
   }
 }
 

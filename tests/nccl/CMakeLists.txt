@@ -24,5 +24,5 @@ shoal_use_gpu(gpu_plans_test emulated)
 
 shoal_add_test(gpu_cluster_test
   SOURCES gpu_cluster_test.cc ../cluster/harness.cc
-  LIBRARIES shoal_client shoal_synthetic_model CURL::libcurl)
+  LIBRARIES shoal_client shoal_family_models CURL::libcurl)
 add_dependencies(gpu_cluster_test shoal shoal_emulated shoal_nccl_stand_in)

@@ -96,7 +96,7 @@ TEST(FullSizePlan, APredictionLayerIsCountedOnTheLastStageOrLeftOutWithANote) {
   layer.layers.resize(1);
   layer.embedding = layer.output = {};
   layer.prediction_input = std::make_shared<PredictionInput>(
-      spec.output_norm, spec.output_norm, TensorRef{.rows = spec.width, .cols = 2 * spec.width});
+      *spec.output_norm, *spec.output_norm, TensorRef{.rows = spec.width, .cols = 2 * spec.width});
   const Placement plain = Plan(spec, {{Cpu(64)}}, {.context = 8192, .kv_tokens = 8192});
   spec.drafter = std::make_shared<ModelSpec>(layer);
   const Placement roomy = MakePlan(spec, {{Cpu(64)}}, {.context = 8192, .kv_tokens = 8192}).value();
@@ -231,7 +231,7 @@ TEST(Plan, ChoosesTheContextThePoolAndTheStep) {
   EXPECT_EQ(Plan(SpecOf(kTiny), tight, {.step_rows = 512}).shape.context, 3072);
 }
 
-uint64_t PlannedState(std::shared_ptr<const Mixer> mixer, int context) {
+uint64_t PlannedState(std::shared_ptr<const Module> mixer, int context) {
   ModelSpec spec = SpecOf({.layers = 1, .context = 1 << 20});
   spec.layers[0].mixer = std::move(mixer);
   return Plan(spec, {{Cpu(64)}}, {.context = context, .kv_tokens = context}).footprints[0].kv;

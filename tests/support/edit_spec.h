@@ -24,6 +24,10 @@ int EditModules(ModelSpec& spec, const Edit& edit) {
   for (LayerSpec& layer : spec.layers) {
     remake(layer.mixer);
     remake(layer.ffn);
+    remake(layer.mixer_connection);
+    remake(layer.ffn_connection);
+    remake(layer.before);
+    remake(layer.after);
   }
   return count;
 }

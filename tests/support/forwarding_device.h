@@ -77,9 +77,18 @@ class ForwardingDevice : public Device {
                       const AttentionRule& rule, View out, DeviceBytes workspace) override {
     inner_.PagedAttention(queries, batch, cache, rule, out, workspace);
   }
-  void CausalConv(View x, DeviceSpan<const float> taps, const RecurrentBatch& batch,
+  void SelectEntries(const IndexScan& scan, const Selection& selection,
+                     DeviceBytes workspace) override {
+    inner_.SelectEntries(scan, selection, workspace);
+  }
+  void SparseAttention(View queries, const SparseKv& kv, const AttentionRule& rule, View out,
+                       DeviceBytes workspace) override {
+    inner_.SparseAttention(queries, kv, rule, out, workspace);
+  }
+  void Run(const PortableOp& op) override { inner_.Run(op); }
+  void CausalConv(View x, DeviceSpan<const float> taps, int dilation, const RecurrentBatch& batch,
                   View out) override {
-    inner_.CausalConv(x, taps, batch, out);
+    inner_.CausalConv(x, taps, dilation, batch, out);
   }
   void DeltaRule(const DeltaRuleBatch& operands, const RecurrentBatch& batch,
                  DeviceBytes workspace) override {

@@ -1,7 +1,9 @@
 #include "tests/support/gguf_writer.h"
 
+#include <algorithm>
 #include <fstream>
 #include <type_traits>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
@@ -43,6 +45,14 @@ void PutTyped(std::string& out, const T& value) {
 template <typename T>
 void PutTyped(std::string& out, const std::vector<T>& values) {
   Put(out, GgufValueType::kArray);
+  if constexpr (std::is_same_v<T, int64_t>) {
+    if (!std::ranges::all_of(values, std::in_range<int32_t, int64_t>)) {
+      Put(out, GgufValueType::kInt64);
+      Put<uint64_t>(out, values.size());
+      for (const int64_t value : values) Put(out, value);
+      return;
+    }
+  }
   Put(out, TypeOf<T>(true));
   Put<uint64_t>(out, values.size());
   for (const T& value : values) PutValue(out, value);

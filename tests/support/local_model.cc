@@ -13,7 +13,7 @@ absl::StatusOr<std::vector<float>> ComputeLogits(const ModelSpec& spec,
                                                  std::span<const int32_t> tokens,
                                                  const LocalModelOptions& options) {
   SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
-                         OpenDevice({.threads = options.threads}));
+                         OpenDevice({.device = options.device, .threads = options.threads}));
   const int length = tokens.size();
   const int chunk = std::min(options.chunk, kMaxStepSequences);
   const RunShape shape{std::max(2, length), CeilDiv(length, kPageTokens), options.kv_type, chunk};

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -11,6 +12,7 @@
 namespace shoal {
 
 struct LocalModelOptions {
+  std::string device = "cpu";
   int threads = 1;
   KvType kv_type = KvType::kF16;
   int chunk = 256;  // Tokens in a step.

@@ -144,7 +144,7 @@ class Builder {
 
   GgufContents Build() && {
     AddSettings();
-    AddTokenizer();
+    AddSyntheticTokenizer(options_, model_.keys);
     // Embeddings dominate the residual stream, so tokens stay distinct and spread over experts.
     AddMatrix("token_embd", {options_.vocab, sizes_.width},
               shape_.tied ? 3 : std::sqrt(static_cast<float>(sizes_.width)));
@@ -248,28 +248,6 @@ class Builder {
     Set("attention.value_length", kLatent);
     Set("attention.key_length_mla", shape_.head_dim);
     Set("attention.value_length_mla", kLatentValueDim);
-  }
-
-  void AddTokenizer() {
-    constexpr int kNormal = 1;
-    constexpr int kControl = 3;
-    std::vector<std::string> tokens = ByteTokens();
-    const std::string space = tokens[' '];
-    tokens.insert(tokens.end(), {"<|endoftext|>", "<|im_start|>", "<|im_end|>", space + "w"});
-    while (tokens.size() < options_.vocab)
-      tokens.push_back(absl::StrCat(space, "w", tokens.size()));
-    std::vector<int64_t> types(tokens.size(), kNormal);
-    std::fill_n(types.begin() + 256, 3, kControl);
-    model_.keys.insert({{"tokenizer.ggml.model", "gpt2"},
-                        {"tokenizer.ggml.pre", "gpt-2"},
-                        {"tokenizer.ggml.tokens", tokens},
-                        {"tokenizer.ggml.token_type", types},
-                        {"tokenizer.ggml.merges", std::vector{space + " w"}},
-                        {"tokenizer.ggml.bos_token_id", 256},
-                        {"tokenizer.ggml.eos_token_id", 258},
-                        {"tokenizer.ggml.add_bos_token", false},
-                        {"tokenizer.chat_template",
-                         options_.chat_template.empty() ? kChatTemplate : options_.chat_template}});
   }
 
   uint64_t SeedFor(const std::string& name) const {
@@ -417,6 +395,27 @@ class Builder {
 };
 
 }  // namespace
+
+void AddSyntheticTokenizer(const SyntheticModel& options, Metadata::Entries& keys) {
+  constexpr int kNormal = 1;
+  constexpr int kControl = 3;
+  std::vector<std::string> tokens = ByteTokens();
+  const std::string space = tokens[' '];
+  tokens.insert(tokens.end(), {"<|endoftext|>", "<|im_start|>", "<|im_end|>", space + "w"});
+  while (tokens.size() < options.vocab) tokens.push_back(absl::StrCat(space, "w", tokens.size()));
+  std::vector<int64_t> types(tokens.size(), kNormal);
+  std::fill_n(types.begin() + 256, 3, kControl);
+  keys.insert({{"tokenizer.ggml.model", "gpt2"},
+               {"tokenizer.ggml.pre", "gpt-2"},
+               {"tokenizer.ggml.tokens", tokens},
+               {"tokenizer.ggml.token_type", types},
+               {"tokenizer.ggml.merges", std::vector{space + " w"}},
+               {"tokenizer.ggml.bos_token_id", 256},
+               {"tokenizer.ggml.eos_token_id", 258},
+               {"tokenizer.ggml.add_bos_token", false},
+               {"tokenizer.chat_template",
+                options.chat_template.empty() ? kChatTemplate : options.chat_template}});
+}
 
 absl::StatusOr<GgufContents> BuildSyntheticModel(const SyntheticModel& options) {
   if (options.vocab < 260 || options.layers < 1) {

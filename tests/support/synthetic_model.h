@@ -51,6 +51,7 @@ struct SyntheticModel {
   std::optional<int> prediction_layers;  // In place of the architecture's own.
 };
 
+void AddSyntheticTokenizer(const SyntheticModel& options, Metadata::Entries& keys);
 absl::StatusOr<GgufContents> BuildSyntheticModel(const SyntheticModel& options);
 
 absl::Status WriteSyntheticModel(const SyntheticModel& options, const std::string& path);

@@ -2,7 +2,7 @@
 
 Each family's pipeline runs on the same byte-level vocabulary. It is trained without splitting, so
 its merges cross every kind of word boundary and a misplaced cut changes the ids.
-Needs tokenizers and sentencepiece.
+Needs tokenizers, tiktoken and sentencepiece.
 """
 
 import io
@@ -12,6 +12,7 @@ import unicodedata
 from typing import Any
 
 import sentencepiece
+import tiktoken
 from golden_files import digest, write_json
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
@@ -124,6 +125,13 @@ def families() -> list[Json]:
             "pre_tokenizer": regex(cased(end=suffix + "?"), r"\p{N}{1,3}", rest_with_slash),
             **whole,
         },
+        "minimax-m2": {
+            "pre_tokenizer": sequence(
+                split("|".join([cased(end=suffix + "?"), r"\p{N}{1,3}", rest_with_slash]))
+                | {"behavior": "Removed", "invert": True},
+                byte_level(),
+            )
+        },
         "kimi-k2": {
             "pre_tokenizer": regex(
                 r"[\p{Han}]+", cased(r"&&[^\p{Han}]", suffix + "?"), r"\p{N}{1,3}", rest
@@ -186,6 +194,14 @@ def families() -> list[Json]:
         },
         {"name": "Llama 2", "gguf": "llama", **on_pieces, "normalizer": legacy},
         {"name": "Llama 2, normalized tokens", **on_pieces, "added": fussy, "normalizer": legacy},
+        {
+            "name": "Gemma",
+            "gguf": "gemma4",
+            **on_pieces,
+            "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+            "pre_tokenizer": split("")
+            | {"pattern": {"String": " "}, "behavior": "MergedWithPrevious"},
+        },
         {"name": "Mixtral", **on_pieces, "pre_tokenizer": metaspace("first", False)},
         {"name": "split Metaspace", **on_pieces, "pre_tokenizer": metaspace("always", True)},
     ]
@@ -253,6 +269,30 @@ def tokenizer_json(family: Json, vocabulary: Json) -> Json:
     }
 
 
+def digests_of(encoded: list[list[int]]) -> list[str]:
+    lines = [" ".join(map(str, ids)) + "\n" for ids in encoded]
+    return [
+        digest("".join(lines[i : i + TEXTS_PER_DIGEST])) for i in range(0, TEXTS, TEXTS_PER_DIGEST)
+    ]
+
+
+def tiktoken_digests(tokens: list[str], texts: list[str]) -> list[str]:
+    """With Kimi's pattern, and no added tokens."""
+    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    hidden = [byte for byte in range(256) if byte not in visible]
+    byte_of = {chr(byte): byte for byte in visible} | {
+        chr(256 + i): b for i, b in enumerate(hidden)
+    }
+    [kimi] = [family for family in families() if family["name"] == "kimi-k2"]
+    encoding = tiktoken.Encoding(
+        "trained",
+        pat_str=kimi["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"],
+        mergeable_ranks={bytes(byte_of[c] for c in token): i for i, token in enumerate(tokens)},
+        special_tokens={},
+    )
+    return digests_of([encoding.encode(text) for text in texts])
+
+
 def main() -> None:
     training = generate(20000, state=2)
     for literal in [
@@ -275,11 +315,7 @@ def main() -> None:
         ids = {token: i for i, token in enumerate(vocabulary["tokens"])}
         model = {**partial["model"], "vocab": ids, "merges": vocabulary["merges"]}
         tokenizer = Tokenizer.from_str(json.dumps({**partial, "model": model}))
-        lines = [" ".join(map(str, tokenizer.encode(text).ids)) + "\n" for text in texts]
-        digests = [
-            digest("".join(lines[i : i + TEXTS_PER_DIGEST]))
-            for i in range(0, TEXTS, TEXTS_PER_DIGEST)
-        ]
+        digests = digests_of([tokenizer.encode(text).ids for text in texts])
         names = {key: family[key] for key in ("name", "gguf", "vocabulary") if key in family}
         results.append({**names, "tokenizer": partial, "digests": digests})
     write_json(
@@ -288,6 +324,7 @@ def main() -> None:
             "fragments": FRAGMENTS,
             "texts_per_digest": TEXTS_PER_DIGEST,
             "families": results,
+            "tiktoken": {"digests": tiktoken_digests(vocabularies["bytes"]["tokens"], texts)},
             **vocabularies,
         },
     )

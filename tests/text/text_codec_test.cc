@@ -283,8 +283,7 @@ TEST(TextCodec, ReadsTheFilesOfAHuggingFaceFolder) {
   };
   EXPECT_THAT(load(), FailsWith("no tokenizer.json"));
   folder.Write("tiktoken.model", "");
-  EXPECT_THAT(load(),
-              FailsWith("use a GGUF file of this model, since Shoal does not read tiktoken"));
+  EXPECT_THAT(load(), FailsWith("only of Kimi's tiktoken files; use a GGUF file"));
   folder.Write("tokenizer.json", R"({
     "added_tokens": [{"id": 3, "content": "<s>", "special": true}, {"id": 4, "content": "</s>"},
                      {"id": 5, "content": "<｜a｜>", "normalized": true}],

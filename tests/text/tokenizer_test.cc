@@ -3,11 +3,13 @@
 #include <random>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/file.h"
 #include "model/formats/json_file.h"
 #include "model/text/text_codec.h"
+#include "model/text/text_spec.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 #include "tests/text/golden_files.h"
@@ -53,7 +55,8 @@ class TrainedTokenizer : public testing::Test {
       metadata.Add("tokenizer.ggml.model", std::string("llama"));
       metadata.Add("tokenizer.ggml.scores", scores);
     } else {
-      metadata.Add("tokenizer.ggml.model", std::string("gpt2"));
+      metadata.Add("tokenizer.ggml.model",
+                   std::string(family["gguf"] == "gemma4" ? "gemma4" : "gpt2"));
       metadata.Add("tokenizer.ggml.pre", family["gguf"].get<std::string>());
       metadata.Add("tokenizer.ggml.merges", vocabulary["merges"].get<Strings>());
     }
@@ -114,6 +117,34 @@ TEST_F(TrainedTokenizer, MatchesHuggingFace) {
     SCOPED_TRACE("from GGUF");
     if (family.contains("gguf")) ExpectGoldenIds(FromGguf(family), family);
   }
+}
+
+TEST_F(TrainedTokenizer, MatchesTiktoken) {
+  std::string ranks;
+  int id = 0;
+  for (const std::string token : golden_["bytes"]["tokens"])
+    absl::StrAppend(&ranks, absl::Base64Escape(OrdinaryToken(token, false, false).bytes), " ", id++,
+                    "\r\n");
+  const TempDir folder;
+  const Checkpoint checkpoint{.format = Checkpoint::Format::kHuggingFace, .path = folder.path()};
+  folder.Write("tokenizer_config.json",
+               R"({"auto_map": {"AutoTokenizer": ["tokenization_kimi.TikTokenTokenizer", null]}})");
+  folder.Write("tiktoken.model", ranks);
+  ExpectGoldenIds(TextCodec::Load(checkpoint, {}), golden_["tiktoken"]);
+  folder.Write("tiktoken.model", ranks + "YQ==\n");
+  EXPECT_THAT(TextCodec::Load(checkpoint, {}), FailsWith("'YQ==' is not a token and its id"));
+}
+
+// As in Gemma 3's tokenizer.json.
+TEST_F(TrainedTokenizer, RunsOfSpaceMarksThatAreAlsoAddedTokensStaySpaces) {
+  const Json& family = *std::ranges::find(
+      golden_["families"], "Gemma", [](const Json& one) { return one["name"].get<std::string>(); });
+  const Strings tokens = golden_["pieces"]["tokens"];
+  const int32_t id = std::ranges::find(tokens, "▁▁") - tokens.begin();
+  ASSERT_OK_AND_ASSIGN(const TextCodec codec,
+                       FromJson(family, {{"added_tokens", {{{"id", id}, {"content", "▁▁"}}}}}));
+  EXPECT_THAT(codec.Encode("  ", {}).value(), testing::ElementsAre(id));
+  EXPECT_EQ(codec.Piece(id), "  ");
 }
 
 TEST_F(TrainedTokenizer, KeepsMalformedBytes) {

@@ -91,15 +91,17 @@ uint64_t ExpertFileBytes(const FfnTensors& ffn) {
 TEST(ModelRunner, AllocatesExactlyWhatWasPlanned) {
   const TempDir dir;
   ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice({.threads = 2}));
-  for (const char* architecture : kSyntheticArchitectures) {
+  for (const std::string& architecture : FamilyModels()) {
     ASSERT_OK_AND_ASSIGN(const ModelSpec spec,
                          MakeSpec(dir, {.architecture = architecture, .legacy_mla = true}));
+    const int all = spec.layers.size();
+    const int cut = std::min(all / 2, spec.last_stage_start());
     ASSERT_OK_AND_ASSIGN(const auto source, OpenLocalWeights(spec));
     ModelRunner runner(spec, *source, *device);
     for (const Slice& slice :
-         {WholeLayers(spec, 0, 4), WholeLayers(spec, 2, 4), Slice{0, 2},
-          Cached(WholeLayers(spec, 0, 4), 3 << 20), Cached(WholeLayers(spec, 1, 3), 1 << 30),
-          Slice{.experts = WholeLayers(spec, 1, 3).experts}, Slice{}}) {
+         {WholeLayers(spec, 0, all), WholeLayers(spec, cut, all), Slice{0, cut},
+          Cached(WholeLayers(spec, 0, all), 3 << 20), Cached(WholeLayers(spec, 1, all), 1 << 30),
+          Slice{.experts = WholeLayers(spec, 1, all).experts}, Slice{}}) {
       Apply(runner, slice);
       const Footprint planned = FootprintOf(spec, slice, kShape, 2);
       EXPECT_EQ(runner.allocated().weights, planned.weights) << architecture;
@@ -131,10 +133,10 @@ TEST(ModelRunner, AppliesAPlanAsADifference) {
   EXPECT_EQ(runner.weights().digest(), fresh.weights().digest());
 
   const uint64_t one_layer = Apply(runner, {1, 2});
-  const std::byte* kv = runner.state().of(1).data;
+  const std::byte* kv = runner.state().of(1)[0].data;
   EXPECT_EQ(Apply(runner, {1, 2}), 0);
   EXPECT_EQ(Apply(runner, {1, 3}), one_layer);
-  EXPECT_EQ(runner.state().of(1).data, kv);
+  EXPECT_EQ(runner.state().of(1)[0].data, kv);
 }
 
 TEST(ModelRunner, GoesOnFromALoadThatWasCutShort) {
@@ -205,9 +207,9 @@ TEST(ModelRunner, CountsEachChoiceOfAnExpertOnce) {
   EXPECT_EQ(usage.expert_counts[3], last);
 
   std::fill_n(buffers.residual.data, spec.width, std::nanf(""));
-  const Batch poisoned{View::Dense(buffers.residual.data, 1, 1, spec.width)};
+  const Batch poisoned{View::Dense(buffers.residual.data, 1, 1, spec.width), {}, &buffers};
   NormalizeForFfn(runner, 1, poisoned);
-  RouteToExperts(runner, 1, poisoned, buffers);
+  RouteToExperts(runner, 1, poisoned);
   ASSERT_OK_AND_ASSIGN(usage, runner.TakeUsage());
   EXPECT_EQ(usage.expert_seconds, 0);
   EXPECT_EQ(usage.expert_counts[1], std::vector<uint64_t>(16));

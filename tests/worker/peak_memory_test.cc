@@ -14,11 +14,6 @@ constexpr int64_t kMiB = 1 << 20;
 // See docs/memory.md.
 constexpr int64_t kProgramBytes = 40 * kMiB;
 
-int64_t PeakBytes(int64_t pid) {
-  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status")).value();
-  return 1024 * std::stoll(status.substr(status.find("VmHWM:") + 6));
-}
-
 TEST(PeakMemory, AWorkerWithASmallPartOfTheModelNeverTakesMore) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "a sanitizer's own memory would be measured";

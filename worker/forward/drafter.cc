@@ -97,23 +97,19 @@ bool Drafter::AddRow(int index, int32_t token) {
   // The accepted state stays whole, in the slot that the stage named.
   if (const int slots = own_.pools().slots; slots > 0) {
     run->set_to_slot(slots - 1 - index);
-    if (drafted > 0) run->set_from_slot(run->to_slot());
+    if (drafted > (predicts_ ? 1 : 0)) run->set_from_slot(run->to_slot());
   }
   AskToSample(chain.accepted->sampling(), *run);
   return true;
 }
 
-absl::Status Drafter::RunStep(const ModelRunner& source, View residual) {
+absl::Status Drafter::RunStep(ModelRunner& source, View residual) {
   DeviceSpan<const std::byte> hidden;
   if (predicts_) {
-    Scratch& scratch = stage_.scratch();
-    const View rows = View::Dense(scratch.normed.data, hidden_rows_.size(), 1, residual.cols);
-    const size_t row_bytes = rows.cols * sizeof(float);
-    hidden = scratch.normed.as<const std::byte>().first(rows.rows * row_bytes);
-    stage_.device().CopyRows(reinterpret_cast<const std::byte*>(residual.data),
-                             scratch.Send(hidden_rows_, scratch.index),
-                             scratch.normed.as<std::byte>().data, {}, rows.rows, row_bytes);
-    stage_.device().RmsNorm(rows, source.weights().output_norm(), source.spec().norm_epsilon, rows);
+    View rows = GatherRows(source, residual, hidden_rows_);
+    // A layer with several streams takes them as they are.
+    if (own_.spec().streams == 1) rows = FinalHidden(source, rows);
+    hidden = DeviceSpan<float>{rows.data, size_t{1} * rows.rows * rows.cols}.as<const std::byte>();
   }
   SHOAL_RETURN_IF_ERROR(pass_.Begin(hidden, [](uint64_t) { return false; }));
   while (!pass_.finished()) SHOAL_RETURN_IF_ERROR(pass_.Advance());

@@ -45,7 +45,7 @@ class Drafter {
                                 const cluster::SequenceStep& next, int first, int end);
   void AskToSample(const cluster::Sampling& like, cluster::SequenceStep& run) const;
   // Runs and clears the step. `hidden_rows_` are rows of `residual`, which `source` computed.
-  absl::Status RunStep(const ModelRunner& source, View residual);
+  absl::Status RunStep(ModelRunner& source, View residual);
   int32_t Known(int32_t token) const { return token < own_.spec().vocab ? token : 0; }
 
   ModelRunner& stage_;

@@ -29,7 +29,9 @@ ForwardPass::ForwardPass(ModelRunner& runner, const BatchBuffers& buffers, Remot
       shards_(shards),
       exchange_(runner, buffers, shards),
       checker_(runner.spec().vocab, runner.shape(), runner.pools()),
+      ngrams_(runner),
       self_contained_(shards.count() == 0 && !runner.slice().caches_experts()),
+      batch_{.buffers = &buffers},
       layer_(runner.slice().end_layer) {
   integers_.reserve(std::max<size_t>({buffers.pages.size, buffers.window_pages.size,
                                       static_cast<size_t>(runner.shape().step_rows)}));
@@ -63,7 +65,8 @@ absl::Status ForwardPass::TakeInput(DeviceSpan<const std::byte> activations, boo
   const ModelSpec& spec = runner_.spec();
   Scratch& scratch = runner_.scratch();
   const bool embeds = runner_.slice().embeds();
-  const size_t row_bytes = embeds && !spec.prediction_input ? 0 : spec.width * sizeof(float);
+  const size_t row_bytes =
+      embeds && !spec.prediction_input ? 0 : spec.stream_width() * sizeof(float);
   auto& sequences = *step_.mutable_sequences();
 
   size_t due = 0;
@@ -92,28 +95,40 @@ absl::Status ForwardPass::TakeInput(DeviceSpan<const std::byte> activations, boo
   }
   while (sequences.size() > kept) sequences.RemoveLast();
 
-  batch_.residual = View::Dense(buffers_.residual.data, integers_.size(), 1, spec.width);
-  if (embeds) RunInput(runner_, scratch.Send(integers_, scratch.index), batch_);
-  return absl::OkStatus();
+  batch_.residual = View::Dense(buffers_.residual.data, integers_.size(), 1, spec.stream_width());
+  if (!embeds) return absl::OkStatus();
+  RunInput(runner_, scratch.Send(integers_, scratch.index), batch_);
+  return ngrams_.Fill(step_, batch_.residual);
 }
 
-void ForwardPass::DescribeRows() {
-  const RopeSpec& rope = runner_.spec().rope;
-  angles_.clear();
+void ForwardPass::AppendAngles(const RopeSpec& rope) {
   for (const cluster::SequenceStep& sequence : step_.sequences()) {
     const int first = sequence.first_position();
     for (int position = first; position < first + sequence.tokens_size(); ++position) {
+      const int spans = position / rope.growth_span;
+      const double magnitude =
+          rope.magnitude * (rope.growth > 0 ? 1 + rope.growth * portable::Log(1 + spans) : 1);
       for (const double frequency : rope.frequencies) {
-        const portable::SinCos angle = portable::SinCosOf(position * frequency);
-        angles_.push_back(static_cast<float>(angle.cos * rope.magnitude));
-        angles_.push_back(static_cast<float>(angle.sin * rope.magnitude));
+        const portable::SinCos angle = portable::SinCosOf((position - rope.lag) * frequency);
+        angles_.push_back(static_cast<float>(angle.cos * magnitude));
+        angles_.push_back(static_cast<float>(angle.sin * magnitude));
       }
     }
   }
-  batch_.positions = {.angles = runner_.scratch().Send(angles_, buffers_.angles),
-                      .pairing = rope.pairing,
-                      .rotated_dims = static_cast<int>(2 * rope.frequencies.size()),
-                      .paged = DescribePages(/*windowed=*/false)};
+}
+
+void ForwardPass::DescribeRows() {
+  const ModelSpec& spec = runner_.spec();
+  angles_.clear();
+  for (size_t i = 0; i <= spec.other_ropes.size(); ++i) {
+    const RopeSpec& rope = i == 0 ? spec.rope : spec.other_ropes[i - 1];
+    const size_t first = angles_.size();
+    AppendAngles(rope);
+    batch_.positions.ropes[i] = {buffers_.angles.subspan(first, angles_.size() - first),
+                                 rope.pairing, static_cast<int>(2 * rope.frequencies.size())};
+  }
+  runner_.scratch().Send(angles_, buffers_.angles);
+  batch_.positions.paged = DescribePages(/*windowed=*/false);
   if (!buffers_.window_pages.empty()) batch_.positions.windowed = DescribePages(/*windowed=*/true);
   if (!buffers_.state_slots.empty()) DescribeSlots();
 }
@@ -233,7 +248,6 @@ absl::Status ForwardPass::RunRoutedExperts() {
 
 absl::Status ForwardPass::AdvanceLayer() {
   const ModelSpec& spec = runner_.spec();
-  const View& residual = batch_.residual;
   if (!routed_) {
     RunMixer(runner_, layer_, batch_);
     if (layer_ + 1 == spec.layers.size()) {
@@ -244,13 +258,13 @@ absl::Status ForwardPass::AdvanceLayer() {
       RunFfn(runner_, layer_++, batch_);
       return absl::OkStatus();
     }
-    RouteToExperts(runner_, layer_, batch_, buffers_);
+    RouteToExperts(runner_, layer_, batch_);
     runner_.RecordTime(Activity::kLayers);
     routed_ = true;
     SHOAL_RETURN_IF_ERROR(RunRoutedExperts());
     if (waiting()) return absl::OkStatus();
   }
-  CombineExperts(runner_, layer_++, residual, buffers_);
+  CombineExperts(runner_, layer_++, batch_);
   routed_ = false;
   return absl::OkStatus();
 }
@@ -264,20 +278,11 @@ void ForwardPass::ListOutputRows() {
   }
 }
 
-View ForwardPass::Gather(std::span<const int32_t> rows) {
-  Scratch& scratch = runner_.scratch();
-  const int width = batch_.residual.cols;
-  runner_.device().CopyRows(buffers_.residual.as<std::byte>().data,
-                            scratch.Send(rows, scratch.index), scratch.normed.as<std::byte>().data,
-                            {}, rows.size(), width * sizeof(float));
-  return View::Dense(scratch.normed.data, rows.size(), 1, width);
-}
-
 // Past the model's last attention, a row matters only if its logits do.
 void ForwardPass::KeepOutputRows() {
   ListOutputRows();
   if (integers_.size() == batch_.residual.rows) return;
-  const View kept = Gather(integers_);
+  const View kept = GatherRows(runner_, batch_.residual, integers_);
   batch_.residual.rows = kept.rows;
   runner_.device().Copy(kept, batch_.residual);
   NormalizeForFfn(runner_, layer_, batch_);
@@ -324,7 +329,8 @@ absl::Status ForwardPass::Sample(Sampler& sampler, cluster::StepResult& result) 
     SamplingBatch tile = sampler.SendTile(scratch);
     const View outputs = integers_.size() == batch_.residual.rows
                              ? batch_.residual.Rows(done, sampler.rows())
-                             : Gather(std::span(integers_).subspan(done, sampler.rows()));
+                             : GatherRows(runner_, batch_.residual,
+                                          std::span(integers_).subspan(done, sampler.rows()));
     if (recurring_) device.BeginRecurring();
     runner_.RecordTime(Activity::kOther);
     tile.logits = RunOutputHead(runner_, outputs);

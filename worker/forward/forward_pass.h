@@ -12,6 +12,7 @@
 #include "worker/forward/expert_exchange.h"
 #include "worker/forward/layer_ops.h"
 #include "worker/forward/model_runner.h"
+#include "worker/forward/ngram_reader.h"
 #include "worker/forward/sampler.h"
 #include "worker/forward/step_check.h"
 
@@ -76,6 +77,7 @@ class ForwardPass {
   absl::Status TakeInput(DeviceSpan<const std::byte> activations, bool on_device,
                          absl::FunctionRef<bool(uint64_t)> cancelled);
   void DescribeRows();
+  void AppendAngles(const RopeSpec& rope);
   PagedBatch DescribePages(bool windowed);
   void DescribeSlots();
   absl::Status RunDecodeStep();
@@ -84,8 +86,6 @@ class ForwardPass {
   absl::Status RunRoutedExperts();
   void FlagRows();
   void ListOutputRows();
-  // Copies those of the residual to the shared scratch.
-  View Gather(std::span<const int32_t> rows);
   void KeepOutputRows();
   absl::Status MarkNotFinite();
 
@@ -94,6 +94,7 @@ class ForwardPass {
   RemoteShards& shards_;
   ExpertExchange exchange_;
   StepChecker checker_;
+  NgramReader ngrams_;
   const bool self_contained_;  // No layer waits for a shard or a disk.
   cluster::Step step_;
   Batch batch_;

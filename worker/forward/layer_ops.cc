@@ -7,27 +7,73 @@ View Normed(ModelRunner& runner, int rows) {
   return View::Dense(runner.scratch().normed.data, rows, 1, runner.spec().width);
 }
 
-LayerContext ContextOf(ModelRunner& runner, int layer, const Batch& batch, size_t weights_offset) {
+// For one of `modules`, which have these weights and states.
+LayerContext ContextOf(ModelRunner& runner, const Batch& batch, const LayerSpec& modules,
+                       std::byte* weights, std::span<const DeviceBytes> states,
+                       const Module& module) {
+  for (const Module* before : modules.modules()) {
+    if (before == &module) break;
+    weights += before->layout().bytes;
+    states = states.subspan(before->layout().states.size());
+  }
+  const int rows = batch.residual.rows;
   return {.device = runner.device(),
-          .x = Normed(runner, batch.residual.rows),
-          .weights = runner.weights().layer(layer) + weights_offset,
+          .x = Normed(runner, rows),
+          .stream = batch.residual,
+          .streams = runner.spec().streams,
+          .connection = View::Dense(batch.buffers->connection.data, rows, 1, kConnectionFloats),
+          .weights = weights,
           .temporaries = runner.scratch().temporary.data,
           .workspace = runner.scratch().workspace,
           .norm_epsilon = runner.spec().norm_epsilon,
           .positions = batch.positions,
-          .state = runner.state().of(layer),
+          .specs = module.layout().states,
+          .states = states,
           .kv_type = runner.shape().kv_type};
 }
 
-LayerContext FfnContextOf(ModelRunner& runner, int layer, const Batch& batch) {
-  const LayerSpec& spec = runner.spec().layers[layer];
-  return ContextOf(runner, layer, batch, spec.mixer ? spec.mixer->layout().bytes : 0);
-}
+// One layer, for one micro-batch.
+class Layer {
+ public:
+  Layer(ModelRunner& runner, int index, const Batch& batch)
+      : runner_(runner), index_(index), batch_(batch), spec_(runner.spec().layers[index]) {}
 
-void Normalize(const Module& module, const LayerContext& context, View residual) {
-  context.device.RmsNorm(residual, context.Vector(module.input_norm()), context.norm_epsilon,
-                         context.x);
-}
+  const LayerSpec* operator->() const { return &spec_; }
+  LayerContext ContextFor(const Module& module) const {
+    return ContextOf(runner_, batch_, spec_, runner_.weights().layer(index_),
+                     runner_.state().of(index_), module);
+  }
+  void Run(const Module* module) const {
+    if (module != nullptr) module->Run(ContextFor(*module));
+  }
+
+  // Leaves the module's input in the scratch's `normed`.
+  void Read(const Module& module, const Connection* connection) const {
+    const LayerContext context = ContextFor(module);
+    const View input =
+        connection != nullptr ? connection->Read(ContextFor(*connection)) : context.Residual();
+    if (module.input_norm().size > 0) context.Norm(input, module.input_norm(), context.x);
+  }
+
+  void Write(View output, const Connection* connection) const {
+    if (connection == nullptr)
+      return runner_.device().AddScaled(output, runner_.spec().residual_scale, plain_residual());
+    LayerContext context = ContextFor(*connection);
+    context.x = output;
+    connection->Run(context);
+  }
+
+  View plain_residual() const { return batch_.residual.Cols(0, runner_.spec().width); }
+  View branch() const {
+    return View::Dense(batch_.buffers->branch.data, batch_.residual.rows, 1, runner_.spec().width);
+  }
+
+ private:
+  ModelRunner& runner_;
+  int index_;
+  const Batch& batch_;
+  const LayerSpec& spec_;
+};
 
 const MoeSpec& MoeOf(const ModelRunner& runner, int layer) {
   return *runner.spec().layers[layer].moe();
@@ -35,43 +81,49 @@ const MoeSpec& MoeOf(const ModelRunner& runner, int layer) {
 
 }  // namespace
 
-void RunMixer(ModelRunner& runner, int layer, const Batch& batch) {
-  const LayerSpec& spec = runner.spec().layers[layer];
-  if (!spec.mixer) return NormalizeForFfn(runner, layer, batch);
-  const LayerContext context = ContextOf(runner, layer, batch, 0);
-  Normalize(*spec.mixer, context, batch.residual);
-  spec.mixer->Run(context);
-  const float scale = runner.spec().residual_scale;
-  if (!spec.ffn) return context.device.AddScaled(context.x, scale, batch.residual);
-  context.device.AddAndNorm(context.x, scale, batch.residual,
-                            FfnContextOf(runner, layer, batch).Vector(spec.ffn->input_norm()),
-                            context.norm_epsilon, context.x);
+void RunMixer(ModelRunner& runner, int index, const Batch& batch) {
+  const Layer layer(runner, index, batch);
+  layer.Run(layer->before.get());
+  if (!layer->mixer) return NormalizeForFfn(runner, index, batch);
+  const View x = Normed(runner, batch.residual.rows);
+  layer.Read(*layer->mixer, layer->mixer_connection.get());
+  layer.Run(layer->mixer.get());
+  if (layer->mixer_connection || layer->ffn_connection || !layer->ffn) {
+    layer.Write(x, layer->mixer_connection.get());
+    return NormalizeForFfn(runner, index, batch);
+  }
+  runner.device().AddAndNorm(x, runner.spec().residual_scale, layer.plain_residual(),
+                             layer.ContextFor(*layer->ffn).Vector(layer->ffn->input_norm()),
+                             runner.spec().norm_epsilon, x);
 }
 
-void NormalizeForFfn(ModelRunner& runner, int layer, const Batch& batch) {
-  const LayerSpec& spec = runner.spec().layers[layer];
-  if (spec.ffn) Normalize(*spec.ffn, FfnContextOf(runner, layer, batch), batch.residual);
+void NormalizeForFfn(ModelRunner& runner, int index, const Batch& batch) {
+  const Layer layer(runner, index, batch);
+  if (layer->ffn) layer.Read(*layer->ffn, layer->ffn_connection.get());
 }
 
-void RunFfn(ModelRunner& runner, int layer, const Batch& batch) {
-  const LayerSpec& spec = runner.spec().layers[layer];
-  if (!spec.ffn || (spec.moe() != nullptr && !spec.moe()->shared)) return;
-  const LayerContext context = FfnContextOf(runner, layer, batch);
-  spec.ffn->Run(context);
-  context.device.AddScaled(context.x, runner.spec().residual_scale, batch.residual);
+void RunFfn(ModelRunner& runner, int index, const Batch& batch) {
+  const Layer layer(runner, index, batch);
+  const View x = Normed(runner, batch.residual.rows);
+  const MoeSpec* moe = layer->moe();
+  const bool runs = layer->ffn && (moe == nullptr || moe->shared);
+  if (runs) layer.Run(layer->ffn.get());
+  if (moe != nullptr && layer->ffn_connection) {
+    return runs ? runner.device().Copy(x, layer.branch())
+                : layer.ContextFor(*layer->ffn).Clear(layer.branch());
+  }
+  if (runs) layer.Write(x, layer->ffn_connection.get());
+  if (moe == nullptr) layer.Run(layer->after.get());
 }
 
-void RouteToExperts(ModelRunner& runner, int layer, const Batch& batch,
-                    const BatchBuffers& buffers) {
-  const Moe& moe = *runner.spec().layers[layer].ffn->AsMoe();
-  const LayerContext context = FfnContextOf(runner, layer, batch);
+void RouteToExperts(ModelRunner& runner, int index, const Batch& batch) {
+  const Layer layer(runner, index, batch);
+  const Moe& moe = *layer->ffn->AsMoe();
   const size_t count = batch.residual.rows * moe.spec().routing.top_k;
-  const DeviceSpan<int32_t> routes = buffers.routes.first(count);
-  const DeviceSpan<float> weights = buffers.route_weights.first(count);
-  context.device.Quantize(context.x, moe.spec().experts[0].shape().input_format(),
-                          runner.scratch().expert_input);
-  moe.Route(context, routes, weights);
-  context.device.CountRoutes(routes, weights, runner.expert_counts(layer));
+  const DeviceSpan<int32_t> routes = batch.buffers->routes.first(count);
+  const DeviceSpan<float> weights = batch.buffers->route_weights.first(count);
+  moe.Route(layer.ContextFor(moe), runner.scratch().expert_input, routes, weights);
+  runner.device().CountRoutes(routes, weights, runner.expert_counts(index));
 }
 
 ExpertBatch ExpertBatchOf(ModelRunner& runner, int layer, int rows, const BatchBuffers& buffers) {
@@ -86,10 +138,15 @@ ExpertBatch ExpertBatchOf(ModelRunner& runner, int layer, int rows, const BatchB
           buffers.expert_outputs};
 }
 
-void CombineExperts(ModelRunner& runner, int layer, View residual, const BatchBuffers& buffers) {
-  runner.device().Combine(buffers.expert_outputs, buffers.route_weights,
-                          MoeOf(runner, layer).routing.top_k, runner.spec().residual_scale,
-                          residual);
+void CombineExperts(ModelRunner& runner, int index, const Batch& batch) {
+  const Layer layer(runner, index, batch);
+  const Moe& moe = *layer->ffn->AsMoe();
+  const Connection* connection = layer->ffn_connection.get();
+  moe.Combine(layer.ContextFor(moe), batch.buffers->expert_outputs, batch.buffers->route_weights,
+              runner.spec().residual_scale,
+              connection != nullptr ? layer.branch() : layer.plain_residual());
+  if (connection != nullptr) layer.Write(layer.branch(), connection);
+  layer.Run(layer->after.get());
 }
 
 size_t ExpertInputRowBytes(const MoeSpec& moe) {
@@ -103,27 +160,64 @@ size_t ExpertOutputRowBytes(const MoeSpec& moe) {
 
 void RunInput(ModelRunner& runner, DeviceSpan<const int32_t> tokens, const Batch& batch) {
   const ModelSpec& spec = runner.spec();
-  const View& residual = batch.residual;
-  LayerContext context = ContextOf(runner, 0, batch, 0);
+  const auto context_for = [&](const Module& module) {
+    LayerContext context =
+        ContextOf(runner, batch, spec.input_modules(), runner.weights().input(), {}, module);
+    context.tokens = tokens;
+    return context;
+  };
+  Device& device = runner.device();
+  const View first = batch.residual.Cols(0, spec.width);
+  const View embedded = spec.prediction_input ? Normed(runner, first.rows) : first;
+  device.Embed(runner.weights().embedding(), tokens, spec.embedding_scale, embedded);
   if (spec.prediction_input) {
-    context.weights = runner.weights().prediction_input();
-    spec.prediction_input->TakeHidden(context, residual);
+    const LayerContext context = context_for(*spec.prediction_input);
+    context.Norm(embedded, spec.prediction_input->input_norm(), embedded);
+    return spec.prediction_input->Run(context);
   }
-  context.device.Embed(runner.weights().embedding(), tokens, spec.embedding_scale, residual);
-  if (!spec.prediction_input) return;
-  Normalize(*spec.prediction_input, context, residual);
-  spec.prediction_input->Run(context);
-  context.device.Copy(context.x, residual);
+  for (int stream = 1; stream < spec.streams; ++stream)
+    device.Copy(first, batch.residual.Cols(stream * spec.width, spec.width));
+  // Whatever no module writes must still be finite.
+  const View carried = batch.residual.Cols(spec.streams * spec.width, spec.carried);
+  if (spec.carried > 0) device.Run(ActivateOp{carried, carried, Activation::kZero});
+  if (spec.input) spec.input->Run(context_for(*spec.input));
 }
 
-View RunOutputHead(ModelRunner& runner, View residual) {
+View GatherRows(ModelRunner& runner, View stream, std::span<const int32_t> rows) {
+  Scratch& scratch = runner.scratch();
+  float* to = scratch.normed.data +
+              size_t{1} * runner.shape().step_rows * GatheredStreamColumn(runner.spec());
+  runner.device().CopyRows(reinterpret_cast<const std::byte*>(stream.data),
+                           scratch.Send(rows, scratch.index), reinterpret_cast<std::byte*>(to), {},
+                           rows.size(), stream.cols * sizeof(float));
+  return View::Dense(to, rows.size(), 1, stream.cols);
+}
+
+View FinalHidden(ModelRunner& runner, View stream) {
+  const ModelSpec& spec = runner.spec();
+  const View normed = Normed(runner, stream.rows);
+  View hidden = stream.Cols(0, spec.width);
+  if (spec.head) {
+    // A batch's own may be in use by a pass that is paused.
+    const BatchBuffers buffers{.connection = runner.scratch().head_connection};
+    const Batch batch{stream, {}, &buffers};
+    hidden = spec.head->Read(
+        ContextOf(runner, batch, spec.output_modules(), runner.weights().head(), {}, *spec.head));
+  }
+  if (spec.output_norm)
+    runner.device().RmsNorm(hidden, runner.weights().output_norm(), spec.norm_epsilon, normed);
+  return normed;
+}
+
+View RunOutputHead(ModelRunner& runner, View stream) {
   const ModelSpec& spec = runner.spec();
   Scratch& scratch = runner.scratch();
-  const View normed = Normed(runner, residual.rows);
-  const View logits = View::Dense(scratch.temporary.data, residual.rows, 1, spec.vocab);
+  const View logits = View::Dense(scratch.temporary.data, stream.rows, 1, spec.vocab);
   const Product head{runner.weights().output(), {}, logits};
-  runner.device().RmsNorm(residual, runner.weights().output_norm(), spec.norm_epsilon, normed);
-  runner.device().MatMul(normed, {&head, 1}, scratch.workspace);
+  runner.device().MatMul(FinalHidden(runner, stream), {&head, 1}, scratch.workspace);
+  if (spec.logit_cap > 0)
+    runner.device().Run(
+        ActivateOp{logits, logits, Activation::kTanh, 1 / spec.logit_cap, spec.logit_cap});
   return logits;
 }
 

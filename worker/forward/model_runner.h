@@ -19,6 +19,7 @@ class ModelRunner {
   ModelRunner(const ModelSpec& spec, WeightSource& source, Device& device,
               const WeightStore* lender = nullptr)
       : spec_(spec),
+        source_(source),
         device_(device),
         weights_(spec, source, device, lender),
         state_(spec, device) {}
@@ -34,6 +35,8 @@ class ModelRunner {
   const RunShape& shape() const { return shape_; }
   const WeightStore& weights() const { return weights_; }
   const StateCache& state() const { return state_; }
+  StateCache& state() { return state_; }
+  WeightSource& source() const { return source_; }
   const StatePools& pools() const { return state_.pools(); }
   // For the tables, the cache and the stream buffer, if the slice copies its host's experts.
   DeviceBytes host_expert_room() const { return host_expert_room_.bytes(); }
@@ -60,6 +63,7 @@ class ModelRunner {
   void Lap(Timing timing, Activity activity);
 
   const ModelSpec& spec_;
+  WeightSource& source_;
   Device& device_;
   Slice slice_;
   RunShape shape_;

@@ -23,6 +23,8 @@ absl::StatusOr<Scratch> Scratch::Create(Device& device, const ScratchSizes& size
   scratch.batches.resize(sizes.batches);
   for (BatchBuffers& buffers : scratch.batches) {
     place(buffers.residual, sizes.batch.residual);
+    place(buffers.connection, sizes.batch.connection);
+    place(buffers.branch, sizes.batch.branch);
     place(buffers.angles, sizes.batch.angles);
     place(buffers.sequences, sizes.batch.sequences);
     place(buffers.pages, sizes.batch.pages);
@@ -37,6 +39,7 @@ absl::StatusOr<Scratch> Scratch::Create(Device& device, const ScratchSizes& size
   }
   place(scratch.normed, sizes.normed);
   place(scratch.temporary, sizes.temporary);
+  place(scratch.head_connection, sizes.batch.connection);
   place(scratch.index, sizes.index);
   place(scratch.expert_input, sizes.expert_input);
   place(scratch.gathered, sizes.gathered);

@@ -14,6 +14,8 @@ namespace shoal {
 // What a micro-batch keeps while it is paused.
 struct BatchBuffers {
   DeviceSpan<float> residual;
+  DeviceSpan<float> connection;
+  DeviceSpan<float> branch;  // A mixture's output, if a connection is to take it whole.
   DeviceSpan<float> angles;
   DeviceSpan<SequenceSpan> sequences;
   DeviceSpan<int32_t> pages;
@@ -63,7 +65,8 @@ class Scratch {
   std::vector<BatchBuffers> batches;
   DeviceSpan<float> normed;     // The input of a mixer or an FFN, then its output.
   DeviceSpan<float> temporary;  // Queries, keys and values; router logits; output logits.
-  DeviceSpan<int32_t> index;    // Token ids, or the rows to gather or scatter.
+  DeviceSpan<float> head_connection;
+  DeviceSpan<int32_t> index;  // Token ids, or the rows to gather or scatter.
   DeviceBytes expert_input;
   DeviceBytes gathered;  // Rows on their way to or from another worker.
   DeviceBytes workspace;

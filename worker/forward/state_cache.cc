@@ -22,20 +22,33 @@ void StateCache::Release(const Slice& slice, const RunShape& shape) {
 }
 
 absl::Status StateCache::Allocate() {
+  if (end_layer_ > first_layer_ && first_layer_ > spec_.last_stage_start()) {
+    return absl::InvalidArgumentError("a stage cannot begin among layers that share their KV");
+  }
   for (int layer = first_layer_; layer < end_layer_; ++layer) {
     if (layers_.contains(layer)) continue;
     generation_ = RandomId();
-    SHOAL_ASSIGN_OR_RETURN(Allocation memory,
+    Layer made;
+    SHOAL_ASSIGN_OR_RETURN(made.memory,
                            device_.Allocate(StateBytes(spec_.layers[layer], shape_, pools_)));
-    SHOAL_RETURN_IF_ERROR(TestMemory(device_, memory.bytes()));
-    layers_[layer] = std::move(memory);
+    SHOAL_RETURN_IF_ERROR(TestMemory(device_, made.memory.bytes()));
+    size_t used = 0;
+    for (const StateSpec& state : spec_.layers[layer].states()) {
+      const size_t bytes = StateBytes(state, shape_, pools_);
+      made.states.push_back(state.lender >= 0 ? of(state.lender)[0]
+                                              : made.memory.bytes().subspan(used, bytes));
+      used += bytes;
+    }
+    if (layer == 0 && !spec_.ngrams.empty())
+      made.page_tokens.resize(size_t{kPageTokens} * shape_.kv_pages);
+    layers_[layer] = std::move(made);
   }
   return absl::OkStatus();
 }
 
 uint64_t StateCache::allocated_bytes() const {
   uint64_t bytes = 0;
-  for (const auto& [layer, memory] : layers_) bytes += memory.size();
+  for (const auto& [index, layer] : layers_) bytes += layer.memory.size();
   return bytes;
 }
 

@@ -27,14 +27,18 @@ KernelScope KernelScopeOf(const ModelSpec& spec, KvType kv_type) {
   };
   scope.Add(spec.embedding.type);
   scope.Add(spec.output.type);
-  for (const LayerSpec& layer : spec.layers) {
+  const auto add_modules = [&](const LayerSpec& layer) {
     for (const Module* module : layer.modules()) {
       for (const Matrix& matrix : module->layout().products) scope.Add(matrix.type);
+      for (const Matrix& matrix : module->layout().tables) scope.Add(matrix.type);
       for (const FfnShape& ffn : module->layout().ffns) add_ffn(ffn, /*routed=*/false);
+      module->AddTo(scope, kv_type);
     }
-    if (layer.mixer) layer.mixer->AddTo(scope, kv_type);
     if (const MoeSpec* moe = layer.moe()) add_ffn(moe->experts[0].shape(), /*routed=*/true);
-  }
+  };
+  add_modules(spec.input_modules());
+  std::ranges::for_each(spec.layers, add_modules);
+  add_modules(spec.output_modules());
   return scope;
 }
 

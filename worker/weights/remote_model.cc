@@ -62,7 +62,7 @@ absl::StatusOr<Checkpoint> DecodeHeader(const cluster::ModelDescription& descrip
       return damaged;
     }
     TensorInfo info{static_cast<int>(tensor.file()), tensor.offset(), *type,
-                    ToVector(tensor.shape()), tensor.is_bytes()};
+                    ToVector(tensor.shape()), static_cast<RawType>(tensor.raw_type())};
     if (!TensorBytes(tensor.name(), info).ok()) return damaged;
     checkpoint.tensors[tensor.name()] = std::move(info);
   }

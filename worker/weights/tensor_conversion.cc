@@ -5,19 +5,33 @@
 #include "common/portable_math.h"
 #include "common/status_macros.h"
 #include "kernels/quant/row_codec.h"
-#include "model/memory/footprint.h"
+#include "worker/weights/encoded_row.h"
 
 namespace shoal {
 namespace {
 
-// A GGUF block is its scale, and then bytes with values i and i + 16.
-void JoinMxfp4Row(const std::byte* codes, const std::byte* scales, size_t blocks, std::byte* to) {
-  constexpr int kHalf = InfoOf(DType::kMXFP4).block_values / 2;
-  for (size_t block = 0; block < blocks; ++block, codes += kHalf) {
-    const auto code = [&](int i) { return (codes[i / 2] >> (i % 2 * 4)) & std::byte{15}; };
-    *to++ = scales[block];
-    for (int i = 0; i < kHalf; ++i) *to++ = code(i) | code(i + kHalf) << 4;
-  }
+// Stored rows are followed by a row of scales for each, and then by a factor for each.
+EncodedRow RowAmong(const TensorRef& tensor, const std::byte* stored, size_t rows, size_t row) {
+  const std::byte* scales = stored + rows * tensor.stored_row_bytes();
+  const std::byte* factors = scales + rows * tensor.RowBytesOf(tensor.scales);
+  return {tensor, stored + row * tensor.stored_row_bytes(),
+          scales + row * tensor.RowBytesOf(tensor.scales),
+          factors + row * tensor.RowBytesOf(tensor.factor)};
+}
+
+// Rows that share scales each get a copy.
+absl::Status ReadScales(WeightSource& source, const TensorRef::Scales& scales, int64_t first_row,
+                        size_t row_bytes, std::span<std::byte> to) {
+  const size_t rows = to.size() / row_bytes;
+  const auto block_of = [&](size_t row) {
+    return (scales.first_row + first_row + row) / scales.block_rows;
+  };
+  SHOAL_RETURN_IF_ERROR(source.Read({.file = scales.file, .offset = scales.offset},
+                                    block_of(0) * row_bytes,
+                                    to.first((block_of(rows - 1) + 1 - block_of(0)) * row_bytes)));
+  for (size_t row = rows - 1; row > 0; --row)
+    std::memmove(&to[row * row_bytes], &to[(block_of(row) - block_of(0)) * row_bytes], row_bytes);
+  return absl::OkStatus();
 }
 
 void ConvertTransposed(const TensorRef& tensor, const std::byte* stored, float* floats,
@@ -27,8 +41,11 @@ void ConvertTransposed(const TensorRef& tensor, const std::byte* stored, float* 
   const std::span row(floats, cols);
   auto* column = reinterpret_cast<std::byte*>(floats + cols);
   DType type = tensor.file_type;
-  if (IsQuantized(type)) {
-    DecodeRow(type, stored, {floats + 2 * cols, stored_cols * cols});
+  if (IsQuantized(type) || tensor.encoding != TensorRef::Encoding::kPlain) {
+    const TensorRef as_stored = tensor.Untransposed();
+    for (size_t col = 0; col < cols; ++col)
+      RowAmong(as_stored, stored, cols, col)
+          .Decode({floats + 2 * cols + col * stored_cols, stored_cols});
     stored = reinterpret_cast<std::byte*>(floats + 2 * cols);
     type = DType::kF32;
   }
@@ -46,13 +63,35 @@ void ConvertTransposed(const TensorRef& tensor, const std::byte* stored, float* 
 
 absl::Status ReadStoredRows(WeightSource& source, const TensorRef& tensor, int first_row, int rows,
                             std::span<std::byte> stored) {
-  if (!tensor.scales) return source.Read(tensor, FileBytes(tensor, first_row), stored);
-  const uint64_t first = uint64_t{tensor.row_step} * first_row;
-  const size_t code_bytes = tensor.stored_row_bytes() * tensor.row_step * rows;
-  SHOAL_RETURN_IF_ERROR(
-      source.Read(tensor, first * tensor.stored_row_bytes(), stored.first(code_bytes)));
-  return source.Read({.file = tensor.scales->file, .offset = tensor.scales->offset},
-                     first * tensor.scale_row_bytes(), stored.subspan(code_bytes));
+  if (tensor.transposed)
+    return ReadStoredRows(source, tensor.Untransposed(), 0, tensor.cols, stored);
+  const int64_t first = int64_t{tensor.row_step} * first_row;
+  const size_t count = size_t{tensor.row_step} * rows;
+  size_t done = count * tensor.stored_row_bytes();
+  SHOAL_RETURN_IF_ERROR(source.Read(tensor, first * tensor.stored_row_bytes(), stored.first(done)));
+  for (const auto& scales : {tensor.scales, tensor.factor}) {
+    if (!scales) continue;
+    const size_t row_bytes = tensor.RowBytesOf(scales);
+    SHOAL_RETURN_IF_ERROR(
+        ReadScales(source, *scales, first, row_bytes, stored.subspan(done, count * row_bytes)));
+    done += count * row_bytes;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DecodeTableRows(WeightSource& source, const TensorRef& table, const std::byte* stored,
+                             std::span<float> values) {
+  std::byte scale[sizeof(float)];
+  if (const auto& whole = table.factor ? table.factor : table.scales) {
+    const Chunk chunk{static_cast<uint32_t>(whole->file), whole->offset,
+                      static_cast<uint32_t>(whole->value_bytes())};
+    SHOAL_RETURN_IF_ERROR(source.ReadScattered({&chunk, 1}, {scale, chunk.size}));
+  }
+  for (size_t row = 0; row * table.cols < values.size(); ++row) {
+    EncodedRow(table, stored + row * table.stored_row_bytes(), scale, scale)
+        .Decode(values.subspan(row * table.cols, table.cols));
+  }
+  return absl::OkStatus();
 }
 
 std::span<const float> ConvertVector(const TensorRef& tensor, const std::byte* stored,
@@ -73,20 +112,14 @@ void ConvertRows(const TensorRef& tensor, int rows, const std::byte* stored, flo
                  std::byte* converted) {
   if (tensor.transposed) return ConvertTransposed(tensor, stored, floats, converted);
   const size_t stored_bytes = tensor.stored_row_bytes();
-  const size_t blocks = tensor.scale_row_bytes();
-  const std::byte* scales = stored + stored_bytes * tensor.row_step * rows;
-  const std::span values(floats, tensor.cols);
   for (size_t i = 0; i < rows; ++i) {
     const size_t row = i * tensor.row_step + tensor.phase;
-    const std::byte* from = stored + row * stored_bytes;
     std::byte* to = converted + i * FileRowBytes(tensor.type, tensor.cols);
-    if (tensor.scales) {
-      JoinMxfp4Row(from, scales + row * blocks, blocks, to);
-    } else if (tensor.type == tensor.file_type) {
-      std::memcpy(to, from, stored_bytes);
+    if (tensor.encoding == TensorRef::Encoding::kPlain && tensor.type == tensor.file_type) {
+      std::memcpy(to, stored + row * stored_bytes, stored_bytes);
     } else {
-      DecodeRow(tensor.file_type, from, values);
-      EncodeRow(tensor.type, values, to);
+      RowAmong(tensor, stored, size_t{tensor.row_step} * rows, row)
+          .Convert({floats, static_cast<size_t>(tensor.cols)}, to);
     }
   }
 }

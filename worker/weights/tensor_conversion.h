@@ -20,6 +20,10 @@ std::span<const float> ConvertVector(const TensorRef& tensor, const std::byte* s
 void ConvertRows(const TensorRef& tensor, int rows, const std::byte* stored, float* floats,
                  std::byte* converted);
 
+// Decodes rows that were read one by one. Any scale is the same for all of the table.
+absl::Status DecodeTableRows(WeightSource& source, const TensorRef& table, const std::byte* stored,
+                             std::span<float> values);
+
 }  // namespace shoal
 
 #endif  // SHOAL_WORKER_WEIGHTS_TENSOR_CONVERSION_H_

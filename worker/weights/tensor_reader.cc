@@ -174,7 +174,7 @@ absl::StatusOr<TensorReader::Shares> TensorReader::Copy(const Chunk& chunk, std:
     const absl::MutexLock lock(&device_mutex_);
     device_.Upload(std::as_bytes(values), job.to);
     SHOAL_RETURN_IF_ERROR(device_.Wait(device_.Record(), kDeviceTimeout));
-    return Shares{digest, ChecksumOf(std::as_bytes(values))};
+    return Shares{digest, ChecksumOf(std::as_bytes(values), 0)};
   }
   if (sizes.converted > 0) {
     rows = {buffer + sizes.stored + sizes.floats,

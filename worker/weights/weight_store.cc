@@ -49,7 +49,9 @@ void WeightStore::Release(const Slice& slice, const RunShape& shape) {
   for (auto& [layer, held] : experts_) KeepHeld(slice, layer, held.slots);
   for (auto& [layer, receipts] : expert_receipts_) KeepHeld(slice, layer, receipts);
   if (!needs_embedding_) embedding_.reset();
+  if (!slice.embeds()) input_.reset();
   if (!slice.samples(spec_)) {
+    head_.reset();
     output_norm_.reset();
     output_.reset();
   }
@@ -173,17 +175,24 @@ absl::Status WeightStore::LoadExperts(int layer, const std::vector<int>& wanted,
   return device_.Wait(device_.Record(), kDeviceTimeout);
 }
 
+absl::Status WeightStore::LoadModules(const LayerSpec& modules, TensorReader& reader,
+                                      std::optional<Tensor>& weights) {
+  if (weights) return reader.Read(weights->memory.size());
+  if (modules.modules().empty()) return absl::OkStatus();
+  SHOAL_ASSIGN_OR_RETURN(weights, LoadLayer(modules, reader));
+  return absl::OkStatus();
+}
+
 absl::Status WeightStore::LoadEnds(TensorReader& reader) {
   if (needs_embedding_) {
     SHOAL_RETURN_IF_ERROR(LoadTensor(spec_.embedding, /*is_vector=*/false, reader, embedding_));
   }
-  if (prediction_input_) {
-    SHOAL_RETURN_IF_ERROR(reader.Read(prediction_input_->memory.size()));
-  } else if (spec_.prediction_input) {
-    SHOAL_ASSIGN_OR_RETURN(prediction_input_, LoadLayer({.ffn = spec_.prediction_input}, reader));
-  }
+  if (slice_.embeds()) SHOAL_RETURN_IF_ERROR(LoadModules(spec_.input_modules(), reader, input_));
   if (!slice_.samples(spec_)) return absl::OkStatus();
-  SHOAL_RETURN_IF_ERROR(LoadTensor(spec_.output_norm, /*is_vector=*/true, reader, output_norm_));
+  SHOAL_RETURN_IF_ERROR(LoadModules(spec_.output_modules(), reader, head_));
+  if (spec_.output_norm) {
+    SHOAL_RETURN_IF_ERROR(LoadTensor(*spec_.output_norm, /*is_vector=*/true, reader, output_norm_));
+  }
   return tied() ? absl::OkStatus() : LoadTensor(spec_.output, /*is_vector=*/false, reader, output_);
 }
 
@@ -249,7 +258,7 @@ std::vector<WeightStore::Entry> WeightStore::List() const {
           {index, expert, &receipt, cache_ ? nullptr : experts_.at(index).slots.at(expert)});
     }
   }
-  for (const auto* tensor : {&prediction_input_, &embedding_, &output_norm_, &output_}) {
+  for (const auto* tensor : {&input_, &embedding_, &head_, &output_norm_, &output_}) {
     if (*tensor) all.push_back({-1, -1, &(*tensor)->receipt, (*tensor)->memory.data()});
   }
   return all;
@@ -267,10 +276,10 @@ uint64_t WeightStore::digest() const {
     for (const auto& [expert, receipt] : receipts) sum += Placed(receipt.digest, index, expert);
   }
   if (slice_.embeds()) sum += Placed(embedding_->receipt.digest, -1, 0);
-  if (slice_.samples(spec_)) {
-    sum +=
-        Placed(output_norm_->receipt.digest, -1, 1) + Placed(output_tensor().receipt.digest, -1, 2);
-  }
+  if (output_norm_) sum += Placed(output_norm_->receipt.digest, -1, 1);
+  if (slice_.samples(spec_)) sum += Placed(output_tensor().receipt.digest, -1, 2);
+  if (input_) sum += Placed(input_->receipt.digest, -1, 3);
+  if (head_) sum += Placed(head_->receipt.digest, -1, 4);
   return sum;
 }
 
@@ -278,7 +287,7 @@ Footprint WeightStore::allocated() const {
   Footprint footprint;
   for (const auto& [index, weights] : layers_) footprint.weights += weights.memory.size();
   for (const auto& [index, experts] : experts_) footprint.weights += experts.memory.size();
-  for (const auto* tensor : {&prediction_input_, &embedding_, &output_norm_, &output_}) {
+  for (const auto* tensor : {&input_, &embedding_, &head_, &output_norm_, &output_}) {
     if (*tensor) footprint.weights += (*tensor)->memory.size();
   }
   if (cache_) {

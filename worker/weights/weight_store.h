@@ -38,7 +38,9 @@ class WeightStore {
   // Each of these needs the slice to hold what it names.
   // Its modules' weights, one after another.
   std::byte* layer(int index) const { return layers_.at(index).memory.data(); }
-  std::byte* prediction_input() const { return prediction_input_->memory.data(); }
+  // Of the modules before the layers, and after.
+  std::byte* input() const { return input_->memory.data(); }
+  std::byte* head() const { return head_->memory.data(); }
   Matrix embedding() const;
   DeviceSpan<const float> output_norm() const;
   Matrix output() const;
@@ -86,6 +88,8 @@ class WeightStore {
   // With no slots yet.
   absl::StatusOr<Experts> AllocateExperts(size_t bytes);
   absl::Status LoadExperts(int layer, const std::vector<int>& wanted, TensorReader& reader);
+  absl::Status LoadModules(const LayerSpec& modules, TensorReader& reader,
+                           std::optional<Tensor>& weights);
   absl::Status LoadEnds(TensorReader& reader);
   absl::Status LoadTensor(const TensorRef& ref, bool is_vector, TensorReader& reader,
                           std::optional<Tensor>& tensor);
@@ -102,7 +106,8 @@ class WeightStore {
   std::map<int, Experts> experts_;
   std::unique_ptr<ExpertCache> cache_;  // Instead of experts_.
   ExpertReceipts expert_receipts_;
-  std::optional<Tensor> prediction_input_;
+  std::optional<Tensor> input_;
+  std::optional<Tensor> head_;
   std::optional<Tensor> embedding_;
   std::optional<Tensor> output_norm_;
   std::optional<Tensor> output_;  // Unless it is tied to the embedding.

@@ -89,6 +89,17 @@ class OwnCopy final : public ChunkedModel {
     return ChunkedModel::Resume(key);
   }
 
+  // All are asked for at once, so that the disk works on them together. To compare them with the
+  // coordinator's would cost a round trip for each.
+  absl::Status ReadScattered(std::span<const Chunk> chunks, std::span<std::byte> out) override {
+    for (const Chunk& chunk : chunks) parts_[chunk.file].file.ReadAhead(chunk.offset, chunk.size);
+    for (const Chunk& chunk : chunks) {
+      SHOAL_RETURN_IF_ERROR(parts_[chunk.file].file.ReadAt(chunk.offset, out.first(chunk.size)));
+      out = out.subspan(chunk.size);
+    }
+    return absl::OkStatus();
+  }
+
   void LogTraffic() override {
     if (const uint64_t bytes = compared_.exchange(0); bytes > 0) {
       log().Info("compared ", ExactSize(bytes), " of its copy with the coordinator's");
@@ -162,6 +173,15 @@ class Streamed final : public ChunkedModel {
   absl::StatusOr<bool> Resume(const ModelKey& key) override {
     cache_.BeginLoad();
     return ChunkedModel::Resume(key);
+  }
+
+  // They are too small for the cache.
+  absl::Status ReadScattered(std::span<const Chunk> chunks, std::span<std::byte> out) override {
+    for (const Chunk& chunk : chunks) {
+      SHOAL_RETURN_IF_ERROR(remote().Fetch(chunk, out.first(chunk.size)));
+      out = out.subspan(chunk.size);
+    }
+    return absl::OkStatus();
   }
 
   void LogTraffic() override {

@@ -258,9 +258,50 @@ void Finish(const float* weighted, float total, int dims, float* out) {
   });
 }
 
+// A pair of halves moves as one word.
+void TransposeKeys(const std::byte* const* entries, int dims, std::byte* keys) {
+  constexpr int kRowBytes = kPageTokens * sizeof(uint16_t);
+  for (int token = 0; token < kPageTokens; token += kLanes) {
+    ForEachVector(dims / 2, [&](int pair, int pairs) SHOAL_INLINE_LAMBDA {
+      Floats rows[kLanes];
+      SHOAL_UNROLL
+      for (int i = 0; i < kLanes; ++i)
+        rows[i] = LoadFirst(reinterpret_cast<const float*>(entries[token + i]) + pair, pairs);
+      Transpose(rows);
+      std::byte* to = keys + 2 * pair * kRowBytes + token * sizeof(uint16_t);
+      SHOAL_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        if (i >= pairs) break;
+        StoreShorts(BitsOf(rows[i]), to + 2 * i * kRowBytes);
+        StoreShorts(BitsOf(rows[i]) >> 16, to + (2 * i + 1) * kRowBytes);
+      }
+    });
+  }
+}
+
+void ScoreIndex(const std::byte* keys, View queries, const float* weights, float* scores) {
+  const PageRows rows = {keys, kPageTokens * sizeof(uint16_t), true};
+  Floats totals[kPageTokens / kLanes] = {};
+  ForEachTile<kFloatTileTokens>(0, queries.heads, [&]<int kHeads>(int first) {
+    alignas(kCacheLine) float dots[kHeads][kPageTokens];
+    AddRowsOf<F16, kHeads>(rows, {queries.at(0, first), static_cast<int>(queries.head_stride)}, 0,
+                           0, queries.cols, true, {dots[0], kPageTokens});
+    for (int head = 0; head < kHeads; ++head) {
+      const Floats weight = Splat(weights != nullptr ? weights[first + head] : 1);
+      SHOAL_UNROLL
+      for (int v = 0; v < kPageTokens / kLanes; ++v)
+        totals[v] = Fma(weight, Larger(Load<Floats>(dots[head] + v * kLanes), Floats{}), totals[v]);
+    }
+  });
+  __builtin_memcpy(scores, totals, sizeof(totals));
+}
+
 }  // namespace
 
-constinit const AttentionKernels kAttentionKernels = {
-    .attend = PagedAttention, .merge = Merge, .finish = Finish};
+constinit const AttentionKernels kAttentionKernels = {.attend = PagedAttention,
+                                                      .merge = Merge,
+                                                      .finish = Finish,
+                                                      .transpose_keys = TransposeKeys,
+                                                      .score_index = ScoreIndex};
 
 }  // namespace shoal::cpu::SHOAL_KERNEL_SET

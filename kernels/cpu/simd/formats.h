@@ -51,6 +51,10 @@ SHOAL_INLINE Words PackedField(Block b, size_t first, size_t index, int bits) {
   return Field(b.Word(first + index * bits / 32), index * bits % 32, bits);
 }
 
+SHOAL_INLINE Words SignedByte(Block b, size_t first, size_t index) {
+  return __builtin_bit_cast(Words, Signed(b.Word(first + index / 4) << (24 - index % 4 * 8)) >> 24);
+}
+
 // In each byte, `bits` bits moved from bit `from` to bit `to`, and nothing else.
 SHOAL_INLINE Words ByteFields(Words x, int from, int bits, int to = 0) {
   return (from >= to ? x >> (from - to) : x << (to - from)) &
@@ -135,6 +139,14 @@ struct Q5_0 : LooseScale<DType::kQ5_0>, FiveBits<0> {
 
 struct Q5_1 : WordScales<DType::kQ5_1, 0, false>, FiveBits<1> {
   static constexpr CodeForm kCodes = {.largest = 31, .has_mins = true};
+};
+
+struct Q2B : LooseScale<DType::kQ2_B> {
+  static constexpr CodeForm kCodes = {3, 1};
+  static SHOAL_INLINE void Unpack(Block b, size_t /*part*/, PartCodes& codes) {
+    SHOAL_UNROLL
+    for (int i = 0; i < 8; ++i) codes[i] = ByteFields(b.Word(i % 2), i / 2 * 2, 2);
+  }
 };
 
 struct Iq4Nl : LooseScale<DType::kIQ4_NL> {
@@ -222,9 +234,7 @@ struct Q5K : SixBitScales<DType::kQ5_K> {
 
 struct Q6K : LooseScale<DType::kQ6_K> {
   static constexpr CodeForm kCodes = {.largest = 63, .offset = 32, .scale_run = 16};
-  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
-    return __builtin_bit_cast(Words, Signed(b.Word(48 + run / 4) << (24 - run % 4 * 8)) >> 24);
-  }
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) { return SignedByte(b, 48, run); }
   static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     SHOAL_UNROLL
     for (int i = 0; i < 8; ++i) {
@@ -243,6 +253,16 @@ struct Iq4Xs {
   }
   static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     UnpackNibbles(b, 2 + 4 * part, codes, WideCodes(LoadTable(kIq4Levels)));
+  }
+};
+
+struct Fp4K {
+  static constexpr DType kType = DType::kFP4_K;
+  static constexpr CodeForm kCodes = {.largest = 24, .offset = 12, .scale_run = 16};
+  static SHOAL_INLINE Floats Scale(Block b) { return FloatsOf(b.Word(0)); }
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) { return SignedByte(b, 1, run); }
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
+    UnpackNibbles(b, 5 + 4 * part, codes, LoadLevels(kMxfp4Levels, kCodes.offset));
   }
 };
 

@@ -35,7 +35,8 @@ void TransposeTaps(const ConvBlock& block, float (*taps)[kConvBlockCols]) {
 
 void Convolve(const ConvBlock& block) {
   const View x = block.x;
-  const int kept = block.tap_count - 1;
+  const int newest = block.tap_count - 1;
+  const int kept = newest * block.dilation;
   alignas(kCacheLine) float taps[kMostConvTaps][kConvBlockCols];
   TransposeTaps(block, taps);
   // The state's rows, and then the span's.
@@ -44,13 +45,13 @@ void Convolve(const ConvBlock& block) {
   };
   for (int row = 0; row < x.rows; ++row) {
     const float* inputs[kMostConvTaps];
-    for (int i = 0; i <= kept; ++i) inputs[i] = input(row + i);
+    for (int i = 0; i <= newest; ++i) inputs[i] = input(row + i * block.dilation);
     float* out = block.out.at(row);
     ForEachVector(x.cols, [&](int col, int lanes) SHOAL_INLINE_LAMBDA {
-      PrefetchAhead(x, inputs[kept] + col);
+      PrefetchAhead(x, inputs[newest] + col);
       PrefetchAhead(block.out, out + col);
       Floats sum = {};
-      for (int i = 0; i <= kept; ++i)
+      for (int i = 0; i <= newest; ++i)
         sum = Fma(LoadFirst(taps[i] + col, lanes), LoadFirst(inputs[i] + col, lanes), sum);
       StoreFirst(sum / (1 + Exp(-sum)), lanes, out + col);
     });
@@ -69,9 +70,10 @@ void PrepareDeltaRow(const DeltaRuleBatch& operands, int row) {
     Scale(key, dims, KeyFactor(SumOfSquares(key, dims)));
   }
   for (int head = 0; head < operands.shape.value_heads; ++head) {
-    float& decay = operands.decays.at(row)[head];
+    const int count = operands.shape.decay_by_dim ? dims : 1;
+    for (int i = 0; i < count; ++i)
+      operands.decays.at(row)[head * count + i] = DecayOf(operands, row, head, i);
     float& beta = operands.betas.at(row)[head];
-    decay = DecayOf(decay, operands.decay_bias.data[head], operands.decay_scale.data[head]);
     beta = BetaOf(beta);
   }
 }
@@ -81,7 +83,7 @@ using BlockRow = Floats[kBlockVectors];
 
 // One pass over the state. If kUpdates, it applies `row`, whose key recalled `recalled`, and writes
 // its output. If kRecalls, `recalled` becomes what the next row's key recalls.
-template <bool kUpdates, bool kRecalls>
+template <bool kByDim, bool kUpdates, bool kRecalls>
 SHOAL_INLINE void Pass(const DeltaBlock& block, int row, const float* from, BlockRow& recalled) {
   const int dims = block.keys.cols;
   const int cols = block.values.cols;
@@ -89,7 +91,9 @@ SHOAL_INLINE void Pass(const DeltaBlock& block, int row, const float* from, Bloc
   const float* query = kUpdates ? block.queries.at(row) : nullptr;
   const float* key = kUpdates ? block.keys.at(row) : nullptr;
   const float* next_key = kRecalls ? block.keys.at(row + 1) : nullptr;
-  const float decay = kUpdates ? *block.decays.at(row) : 0;
+  const float* decays = kUpdates ? block.decays.at(row) : nullptr;
+  const float* next_decays = kRecalls ? block.decays.at(row + 1) : nullptr;
+  const float decay = kUpdates && !kByDim ? *decays : 1;
   BlockRow delta = {};
   BlockRow out = {};
   SHOAL_UNROLL
@@ -118,7 +122,10 @@ SHOAL_INLINE void Pass(const DeltaBlock& block, int row, const float* from, Bloc
     for (size_t i = first; i < end; ++i) {
       const Floats own_key = Splat(kUpdates ? key[i] : 0);
       const Floats own_query = Splat(kUpdates ? query[i] : 0);
-      const Floats next = Splat(kRecalls ? next_key[i] : 0);
+      const Floats next = Splat(!kRecalls ? 0
+                                : kByDim  ? next_key[i] * next_decays[i]
+                                          : next_key[i]);
+      const Floats kept = Splat(kUpdates && kByDim ? decays[i] : decay);
       SHOAL_UNROLL
       for (int v = 0; v < kBlockVectors; ++v) {
         const size_t at = i * kDeltaBlockCols + v * kLanes;
@@ -127,7 +134,7 @@ SHOAL_INLINE void Pass(const DeltaBlock& block, int row, const float* from, Bloc
           Prefetch(block.from + at, dims * kDeltaBlockCols * ptrdiff_t{sizeof(float)});
         Floats state = Load<Floats>(from + at);
         if constexpr (kUpdates) {
-          state = Fma(own_key, delta[v], state * decay);
+          state = Fma(own_key, delta[v], state * kept);
           Store(state, to + at);
           outs[v] = Fma(state, own_query, outs[v]);
         }
@@ -149,14 +156,19 @@ SHOAL_INLINE void Pass(const DeltaBlock& block, int row, const float* from, Bloc
 }
 
 // A lane is a column. The block comes from memory once, and then stays in the first level of cache.
-void DeltaRule(const DeltaBlock& given) {
+template <bool kByDim>
+void Advance(const DeltaBlock& given) {
   const DeltaBlock block = given;  // Which no store can be taken to change.
   const int last = block.out.rows - 1;
   BlockRow recalled;
-  Pass<false, true>(block, -1, block.from, recalled);
+  Pass<kByDim, false, true>(block, -1, block.from, recalled);
   for (int row = 0; row < last; ++row)
-    Pass<true, true>(block, row, row == 0 ? block.from : block.to, recalled);
-  Pass<true, false>(block, last, last == 0 ? block.from : block.to, recalled);
+    Pass<kByDim, true, true>(block, row, row == 0 ? block.from : block.to, recalled);
+  Pass<kByDim, true, false>(block, last, last == 0 ? block.from : block.to, recalled);
+}
+
+void DeltaRule(const DeltaBlock& block) {
+  (block.decay_by_dim ? Advance<true> : Advance<false>)(block);
 }
 
 }  // namespace

@@ -8,7 +8,8 @@ namespace {
 void RmsNorm(const float* x, const float* weight, int count, float epsilon, float* out) {
   const float inverse = InverseRms(SumOfSquares(x, count), count, epsilon);
   ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
-    StoreFirst(LoadFirst(x + i, lanes) * inverse * LoadFirst(weight + i, lanes), lanes, out + i);
+    const Floats normed = LoadFirst(x + i, lanes) * inverse;
+    StoreFirst(weight != nullptr ? normed * LoadFirst(weight + i, lanes) : normed, lanes, out + i);
   });
 }
 
@@ -83,21 +84,29 @@ void Quantize(const float* x, int count, ActivationFormat format, std::byte* out
   if (format == ActivationFormat::kInt8By256) QuantizeBlocks<256>(x, count, out);
 }
 
-void SiluTimes(const float* gate, const float* up, int count, float* out) {
-  ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
-    const Floats x = LoadFirst(gate + i, lanes);
-    StoreFirst(x / (1 + Exp(-x)) * LoadFirst(up + i, lanes), lanes, out + i);
-  });
-}
-
-void ClampedSiluTimes(const float* gate, const float* up, float alpha, float limit, int count,
-                      float* out) {
-  ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
-    Floats g = NanUnlessFinite(LoadFirst(gate + i, lanes));
+void Activate(const FfnShape& shape, const float* gate, const float* up, int count, float* out) {
+  const auto apply = [&](auto function) SHOAL_INLINE_LAMBDA {
+    ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
+      StoreFirst(function(LoadFirst(gate + i, lanes), LoadFirst(up + i, lanes)), lanes, out + i);
+    });
+  };
+  if (shape.activation == FfnActivation::kSilu) {
+    return apply([](Floats g, Floats u) SHOAL_INLINE_LAMBDA { return g / (1 + Exp(-g)) * u; });
+  }
+  if (shape.activation == FfnActivation::kGelu) {
+    return apply([](Floats g, Floats u) SHOAL_INLINE_LAMBDA {
+      return g / (1 + Exp(-g * Fma(g * g, Splat(kGeluCubic), Splat(kGeluLinear)))) * u;
+    });
+  }
+  const float alpha = shape.alpha;
+  const float limit = shape.limit;
+  const float offset = shape.activation == FfnActivation::kClampedSilu ? 1 : 0;
+  apply([=](Floats g, Floats u) SHOAL_INLINE_LAMBDA {
+    g = NanUnlessFinite(g);
     g = g > limit ? Splat(limit) : g;
-    Floats u = NanUnlessFinite(LoadFirst(up + i, lanes));
+    u = NanUnlessFinite(u);
     u = u > limit ? Splat(limit) : u < -limit ? Splat(-limit) : u;
-    StoreFirst(g / (1 + Exp(-alpha * g)) * (u + 1), lanes, out + i);
+    return g / (1 + Exp(-alpha * g)) * (u + offset);
   });
 }
 
@@ -133,6 +142,10 @@ void Narrow(const float* x, int count, uint16_t* out) {
 }
 
 void ScoreExperts(float* logits, int count, RoutingRule::Score score) {
+  if (score == RoutingRule::Score::kRootSoftplus) {
+    for (int i = 0; i < count; ++i) logits[i] = ScoreOf(shoal::NanUnlessFinite(logits[i]), score);
+    return;
+  }
   const bool softmax = score == RoutingRule::Score::kSoftmax;
   ForEachVector(count, [&](int i, int lanes) SHOAL_INLINE_LAMBDA {
     const Floats x = NanUnlessFinite(LoadFirst(logits + i, lanes));
@@ -162,14 +175,14 @@ constinit const RowKernels kRowKernels = {
     .add_scaled = AddScaled,
     .rope = Rope,
     .quantize = Quantize,
-    .silu_times = SiluTimes,
-    .clamped_silu_times = ClampedSiluTimes,
+    .activate = Activate,
     .gate = Gate,
     .shifted_exp = ShiftedExp,
     .to_bf16 = Narrow<StoreBf16>,
     .to_half = Narrow<StoreHalves>,
     .score_experts = ScoreExperts,
     .combine = Combine,
+    .portable = RunPortable,
 };
 
 constinit const KernelSet kKernelSet = {

@@ -1,0 +1,34 @@
+// Whole models on a card, against transformers.
+
+#include <iostream>
+
+#include "tests/model/golden.h"
+#include "tests/model/model_files.h"
+#include "tests/support/family_models.h"
+#include "tests/support/local_model.h"
+#include "tests/support/status_matchers.h"
+
+namespace shoal {
+namespace {
+
+class EachFamilyOnACard : public testing::TestWithParam<const char*> {};
+
+INSTANTIATE_TEST_SUITE_P(Families, EachFamilyOnACard, testing::ValuesIn(kConvertedModels),
+                         kNameByModel);
+
+TEST_P(EachFamilyOnACard, AgreesWithTransformersAndGivesTheSameBitsInAnyChunks) {
+  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, OpenSpec(ConvertedFile(GetParam())));
+  ASSERT_OK_AND_ASSIGN(const Golden golden, ReadGolden(GoldenFolder(GetParam()) + "/logits.bin"));
+  ASSERT_OK_AND_ASSIGN(const auto whole, ComputeLogits(spec, golden.tokens, {.device = "cuda:0"}));
+  std::cout << 100 * RelativeError(golden, whole) << "%\n";
+  EXPECT_LT(RelativeError(golden, whole), 0.01);
+  for (const int chunk : {1, 13}) {
+    const auto tokens = std::span(golden.tokens).first(chunk == 1 ? 44 : golden.tokens.size());
+    ASSERT_OK_AND_ASSIGN(const auto chunked,
+                         ComputeLogits(spec, tokens, {.device = "cuda:0", .chunk = chunk}));
+    EXPECT_TRUE(std::equal(chunked.begin(), chunked.end(), whole.begin())) << chunk;
+  }
+}
+
+}  // namespace
+}  // namespace shoal
