@@ -46,13 +46,21 @@ __device__ __forceinline__ uint2 Dequantize(uint32_t codes, uint32_t scale_twice
   return {pair(0x4140), pair(0x4342)};
 }
 
+// What derives from it is worked out anew for each page, since no registers are left to keep it.
+__device__ __forceinline__ int UnhoistedThreadIndex() {
+  int thread = static_cast<int>(threadIdx.x);
+  asm volatile("" : "+r"(thread));
+  return thread;
+}
+
 // Eight lanes take a row, and so a whole line of the cache at a time.
 template <typename RowOf>
 __device__ __forceinline__ void LoadHalves(RowOf row_of, int dims, TokenRange tokens,
                                            uint16_t* tile) {
-  const int lane = threadIdx.x % 8;
+  const int thread = UnhoistedThreadIndex();
+  const int lane = thread % 8;
 #pragma unroll 1
-  for (int token = threadIdx.x / 8; token < kPageTokens; token += blockDim.x / 8) {
+  for (int token = thread / 8; token < kPageTokens; token += blockDim.x / 8) {
     const uint16_t* from = row_of(token).halves(dims);
     uint16_t* to = tile + token * TileStride(dims);
     if (tokens.has(token) && dims % 8 == 0) {
@@ -75,13 +83,14 @@ __device__ __forceinline__ void LoadCodes(RowOf row_of, int dims, TokenRange tok
     uint4 codes;
     uint32_t scale;
   };
+  const int thread = UnhoistedThreadIndex();
   const int lanes = blockDim.x / kPageTokens;
-  const int token = threadIdx.x / lanes;
+  const int token = thread / lanes;
   const PanelRow row = row_of(token);
   const std::byte* codes = row.codes(dims);
   const uint16_t* scales = row.scales(dims);
   Sweep<2, int>(
-      threadIdx.x % lanes * 16, dims, lanes * 16,
+      thread % lanes * 16, dims, lanes * 16,
       [&](uint32_t i) {
         // Not LoadStreaming: this kernel's prologue may have stored them.
         const auto* from = reinterpret_cast<const uint4*>(codes + i);
