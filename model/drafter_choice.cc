@@ -24,7 +24,8 @@ absl::Status CheckFits(const ModelSpec& spec, const ModelSpec& drafter) {
     return refuse(absl::StrFormat("it has %d tokens, and not %d", drafter.vocab, spec.vocab));
   }
   if (drafter.prediction_input &&
-      (drafter.architecture != spec.architecture || drafter.width != spec.width)) {
+      (drafter.architecture != spec.architecture || drafter.width != spec.width ||
+       (drafter.streams > 1 && drafter.streams != spec.streams))) {
     return refuse("it is the prediction layer of another model");
   }
   // It keeps its state under the numbers of the model's own pages and slots.

@@ -160,10 +160,8 @@ absl::StatusOr<ModelSpec> LoadPredictionLayer(const Checkpoint& checkpoint,
   layer.kv_heads = attention->kv_heads;
   layer.window = 0;
   s.layers.push_back(layer);
-  if (!s.predicts_from_streams) {
-    s.streams = 1;
-    s.carried = 0;
-  }
+  if (!s.predicts_from_streams) s.streams = 1;
+  s.carried = 0;
 
   ModelSpec spec = WithoutTensors(checkpoint, options, s);
   spec.prediction_input = FindPredictionInput(find, s);

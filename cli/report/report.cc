@@ -86,6 +86,8 @@ std::string DescribeDefaults(const v1::ModelDefaults& defaults) {
   add("seed", defaults.has_seed(), defaults.seed());
   add("max_tokens", defaults.has_max_tokens(), defaults.max_tokens());
   for (const std::string& stop : defaults.stop()) add("stop", true, json_text::Quote(stop));
+  add("suppressed tokens", !defaults.suppressed_tokens().empty(),
+      defaults.suppressed_tokens_size());
   const std::string& system = defaults.system_prompt();
   add("system prompt", !system.empty(),
       json_text::Quote(system.substr(0, kShownBytes)) + (system.size() > kShownBytes ? "..." : ""));

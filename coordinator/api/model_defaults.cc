@@ -74,7 +74,8 @@ bool IsWhole(const Json& value) {
 }
 
 // Sets one default, or says why it cannot.
-absl::Status ReadSetting(const std::string& name, const Json& value, Defaults& defaults) {
+absl::Status ReadSetting(const std::string& name, const Json& value, int vocab,
+                         Defaults& defaults) {
   const auto expect = [](bool right, const char* kind) {
     return right ? absl::OkStatus() : absl::InvalidArgumentError(absl::StrCat("it must be ", kind));
   };
@@ -99,6 +100,11 @@ absl::Status ReadSetting(const std::string& name, const Json& value, Defaults& d
       SHOAL_RETURN_IF_ERROR(expect(stop.is_string(), "a list of strings"));
       if (!stop.get<std::string>().empty()) defaults.add_stop(stop.get<std::string>());
     }
+  } else if (name == "suppress_tokens") {
+    for (const Json& token : value) {
+      SHOAL_RETURN_IF_ERROR(expect(IsWhole(token), "a list of token ids"));
+      defaults.add_suppressed_tokens(token.get<int32_t>());
+    }
   } else if (name == "do_sample") {
     return expect(value.is_boolean(), "true or false");
   } else if (!IsHarmless(name, value)) {
@@ -107,7 +113,7 @@ absl::Status ReadSetting(const std::string& name, const Json& value, Defaults& d
                                         ? "the context is set by --context"
                                         : "Shoal has no such setting");
   }
-  return CheckRequest({0}, WithDefaults({}, defaults), /*vocab=*/1, /*context=*/2).status();
+  return CheckRequest({0}, WithDefaults({}, defaults), vocab, /*context=*/2).status();
 }
 
 void NoteNotApplied(absl::string_view source, absl::string_view name, const Json& value,
@@ -117,12 +123,12 @@ void NoteNotApplied(absl::string_view source, absl::string_view name, const Json
       json_text::Dump(value).substr(0, kShownBytes), " in ", source, " is not applied: ", why)));
 }
 
-void ReadSettings(const std::string& source, const Json& settings, Defaults& defaults) {
+void ReadSettings(const std::string& source, const Json& settings, int vocab, Defaults& defaults) {
   const std::string before = defaults.SerializeAsString();
   for (const auto& [name, value] : settings.items()) {
     if (value.is_null()) continue;
     Defaults changed = defaults;
-    if (const absl::Status status = ReadSetting(name, value, changed); status.ok()) {
+    if (const absl::Status status = ReadSetting(name, value, vocab, changed); status.ok()) {
       defaults = std::move(changed);
     } else {
       NoteNotApplied(source, name, value, status.message(), defaults);
@@ -150,7 +156,9 @@ Json GgufSettings(const Metadata& metadata) {
   Json settings = Json::object();
   for (const auto& [key, value] : metadata.entries()) {
     absl::string_view name = key;
-    if (!absl::ConsumePrefix(&name, "general.sampling.")) continue;
+    if (!absl::ConsumePrefix(&name, name == "tokenizer.ggml.suppress_tokens" ? "tokenizer.ggml."
+                                                                             : "general.sampling."))
+      continue;
     Json& json = settings[std::string(name)];
     std::visit([&](const auto& held) { json = held; }, value);
     if (json.is_number_float()) json = AsWritten(json.get<double>());
@@ -175,12 +183,12 @@ absl::Status ReadOpeningMessages(const std::string& path, Defaults& defaults) {
   return absl::OkStatus();
 }
 
-absl::Status ReadModelfile(const std::string& name, Defaults& defaults) {
+absl::Status ReadModelfile(const std::string& name, int vocab, Defaults& defaults) {
   constexpr char kSource[] = "the Modelfile";
   SHOAL_ASSIGN_OR_RETURN(const OllamaLayers layers, FindOllamaLayers(name, OllamaStores()));
   if (!layers.parameters.empty()) {
     SHOAL_ASSIGN_OR_RETURN(const Json parameters, ReadJsonFile(layers.parameters));
-    ReadSettings(kSource, parameters, defaults);
+    ReadSettings(kSource, parameters, vocab, defaults);
   }
   if (!layers.system.empty()) {
     SHOAL_ASSIGN_OR_RETURN(const std::string text, ReadFile(layers.system, kMaxLayerBytes));
@@ -214,15 +222,16 @@ void NoteUnreachableStops(const TextCodec& codec, Defaults& defaults) {
 absl::StatusOr<Defaults> ReadModelDefaults(const std::string& name, const Checkpoint& checkpoint,
                                            const TextCodec& codec) {
   Defaults defaults;
+  const int vocab = codec.size();
   if (checkpoint.format == Checkpoint::Format::kGguf) {
-    ReadSettings("general.sampling", GgufSettings(checkpoint.metadata), defaults);
+    ReadSettings("general.sampling", GgufSettings(checkpoint.metadata), vocab, defaults);
   } else if (const auto file = ReadJsonFile(checkpoint.path + "/generation_config.json");
              !absl::IsNotFound(file.status())) {
     SHOAL_RETURN_IF_ERROR(file.status());
-    ReadSettings("generation_config.json", *file, defaults);
+    ReadSettings("generation_config.json", *file, vocab, defaults);
   }
   if (absl::string_view rest = name; absl::ConsumePrefix(&rest, "ollama:")) {
-    SHOAL_RETURN_IF_ERROR(WithContext(ReadModelfile(std::string(rest), defaults), name));
+    SHOAL_RETURN_IF_ERROR(WithContext(ReadModelfile(std::string(rest), vocab, defaults), name));
   }
   NoteUnreachableStops(codec, defaults);
   return defaults;
@@ -240,6 +249,8 @@ v1::GenerationOptions WithDefaults(const v1::GenerationOptions& given, const Def
   if (defaults.has_presence_penalty()) sampling.set_presence_penalty(defaults.presence_penalty());
   if (defaults.has_frequency_penalty())
     sampling.set_frequency_penalty(defaults.frequency_penalty());
+  for (const int32_t token : defaults.suppressed_tokens())
+    (*sampling.mutable_logit_bias())[token] = -std::numeric_limits<float>::infinity();
   if (given.sampling().has_fallback_seed()) sampling.set_seed(given.sampling().fallback_seed());
   if (defaults.has_seed()) sampling.set_seed(defaults.seed());
   if (defaults.has_max_tokens()) options.set_max_tokens(defaults.max_tokens());

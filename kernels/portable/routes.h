@@ -9,8 +9,8 @@
 
 namespace shoal {
 
-// Device::Route for experts that are given. Its score is not softmax. A row whose experts are not
-// distinct, or do not exist, comes out as one with a NaN does.
+// Device::Route for experts that are given. Its score is not softmax. A row with an expert that
+// does not exist comes out as one with a NaN does.
 struct FixedRouteOp {
   OpExtent Extent() const { return {logits.rows, 1, 1}; }
 
@@ -22,10 +22,8 @@ struct FixedRouteOp {
       float total = 0;
       for (int i = 0; i < rule.top_k; ++i) {
         const uint32_t expert = BitsOf(experts.at(row)[i]);
-        bool valid = expert < static_cast<uint32_t>(logits.cols);
+        const bool valid = expert < static_cast<uint32_t>(logits.cols);
         own_routes[i] = static_cast<int32_t>(expert);
-        for (int before = 0; before < i; ++before)
-          valid = valid && own_routes[before] != own_routes[i];
         own_weights[i] =
             valid ? ScoreOf(NanUnlessFinite(logits.at(row)[expert]), rule.score) : kNan;
         total += own_weights[i];
@@ -36,7 +34,26 @@ struct FixedRouteOp {
         own_weights[i] = spoiled ? kNan : own_weights[i] / divisor * rule.scale;
         if (spoiled) own_routes[i] = i;
       }
+      MergeRepeats(own_routes, own_weights);
     });
+  }
+
+  // A row's experts must be distinct, so a repeat becomes an unused one that weighs nothing.
+  SHOAL_INLINE void MergeRepeats(int32_t* own_routes, float* own_weights) const {
+    const auto find = [&](int32_t expert) {
+      int i = 0;
+      while (i < rule.top_k && own_routes[i] != expert) ++i;
+      return i;
+    };
+    for (int i = 1; i < rule.top_k; ++i) {
+      const int first = find(own_routes[i]);
+      if (first == i) continue;
+      own_weights[first] += own_weights[i];
+      own_weights[i] = 0;
+      int32_t unused = 0;
+      while (find(unused) < rule.top_k) ++unused;
+      own_routes[i] = unused;
+    }
   }
 
   View logits;

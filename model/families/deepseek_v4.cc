@@ -26,10 +26,12 @@ constexpr char kDefaults[] = R"({
     "swiglu_limit": 10, "num_hash_layers": 3, "num_nextn_predict_layers": 1})";
 
 constexpr TensorName kTokenRoutes = {"ffn_gate_tid2eid.weight", "ffn.gate.tid2eid"};
+constexpr TensorName kPictureBias = {"exp_probs_b_vl.bias", "ffn.gate.bias_vl"};
 
 struct Layers {
   LayerSpec operator()(TensorFinder& find, const Settings& s, int index) const {
     Settings own = s;
+    find.Skip(kPictureBias);
     if (index < hashed) {
       own.choice_bias = Presence::kAbsent;
       find.Skip(tensor_names::kChoiceBias);
@@ -64,7 +66,7 @@ void Finish(Layers layers, Settings& s) {
   layers.column = s.Carry(layers.hashed * s.routing.top_k);
   s.predicts_from_streams = true;
   s.prediction_prefixes = {"mtp.0."};
-  s.skipped_tensors = {"mtp."};
+  s.skipped_tensors = {"mtp.", "vision.", "aligner.", "image_"};
   s.find_layer = layers;
   s.find_ends = layers;
 }

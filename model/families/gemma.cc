@@ -23,6 +23,11 @@ constexpr char kGemma4Defaults[] = R"({
     "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
     "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 512,
     "max_position_embeddings": 131072, "rope_theta": 1e6, "tie_word_embeddings": true})";
+constexpr char kUnifiedDefaults[] = R"({
+    "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
+    "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 1024,
+    "max_position_embeddings": 262144, "rope_theta": 1e6, "tie_word_embeddings": true,
+    "hidden_size_per_layer_input": 0})";
 constexpr char kGemma4Rope[] = R"({
     "partial_rotary_factor": 0.25,
     "rope_parameters": {"full_attention": {"rope_type": "proportional"}}})";
@@ -168,7 +173,9 @@ Family GemmaFamily() {
           .model_types = {{"gemma3", "gemma3", kGemma3Defaults, ReadGemma3},
                           {"gemma3_text", "gemma3", kGemma3Defaults, ReadGemma3},
                           {"gemma4", "gemma4", kGemma4Defaults, ReadGemma4},
-                          {"gemma4_text", "gemma4", kGemma4Defaults, ReadGemma4}}};
+                          {"gemma4_text", "gemma4", kGemma4Defaults, ReadGemma4},
+                          {"gemma4_unified", "gemma4", kUnifiedDefaults, ReadGemma4},
+                          {"gemma4_unified_text", "gemma4", kUnifiedDefaults, ReadGemma4}}};
 }
 
 }  // namespace shoal

@@ -140,8 +140,9 @@ void ReadExperts(const Checkpoint& checkpoint, SettingReader& in, bool normalize
 
 void ReadFfnLimit(SettingReader& in, Settings& s) {
   s.ffn_limit = in.Uniform("swiglu_clamp_exp");
-  in.RefuseUnless(s.ffn_limit >= 0 && in.Uniform("swiglu_clamp_shexp") == s.ffn_limit,
-                  "swiglu_clamp_shexp");
+  constexpr char kShared[] = "swiglu_clamp_shexp";
+  in.RefuseUnless(s.ffn_limit >= 0 && (!in.Has(kShared) || in.Uniform(kShared) == s.ffn_limit),
+                  kShared);
   if (s.ffn_limit > 0) s.activation = FfnActivation::kLimitedSilu;
 }
 

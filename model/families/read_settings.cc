@@ -8,6 +8,7 @@
 #include "model/families/config_settings.h"
 #include "model/families/family.h"
 #include "model/families/gguf_settings.h"
+#include "model/families/tensor_finder.h"
 #include "model/formats/safetensors.h"
 
 namespace shoal {
@@ -26,6 +27,9 @@ constexpr const char* kInertKeys[] = {
     "vocab_size",
 };
 
+constexpr absl::string_view kQuantizationMethods[] = {"compressed-tensors", "fp8",   "modelopt",
+                                                      "modelopt_mixed",     "mxfp4", "mxfp8"};
+
 // Such files name a usual architecture, but their weights are in a rotated basis.
 absl::Status CheckNotRotated(const Metadata& metadata) {
   SettingReader rotation(metadata, "prism.hadamard.");
@@ -37,11 +41,11 @@ absl::Status CheckNotRotated(const Metadata& metadata) {
 absl::Status CheckQuantization(const Metadata& config) {
   for (const char* group : {"quantization_config.", "text_config.quantization_config."}) {
     if (!SettingReader(config, "").HasGroup(group)) continue;
-    const std::string method =
-        config.GetString(absl::StrCat(group, "quant_method")).value_or("another method");
-    if (method == "mxfp4" || method == "fp8" || method == "modelopt" ||
-        method == "compressed-tensors")
-      continue;
+    // Some of ModelOpt's exports name only their algorithm.
+    const bool by_modelopt = config.GetString(absl::StrCat(group, "quant_algo")).ok();
+    const std::string method = config.GetString(absl::StrCat(group, "quant_method"))
+                                   .value_or(by_modelopt ? "modelopt" : "another method");
+    if (std::ranges::count(kQuantizationMethods, method) > 0) continue;
     return absl::InvalidArgumentError(
         absl::StrCat("the checkpoint is quantized with ", Quoted(absl::AsciiStrToUpper(method)),
                      ", which is not supported; use the model's BF16 weights or a GGUF file"));
@@ -49,9 +53,17 @@ absl::Status CheckQuantization(const Metadata& config) {
   return absl::OkStatus();
 }
 
-void ReadLayers(SettingReader& in, Settings& s) {
+// Some converters state prediction layers that they neither write nor count among the blocks.
+bool IsOrdinaryBlock(const Checkpoint& checkpoint, int block) {
+  const TensorFinder find(checkpoint, /*quantize=*/false);
+  return find.HasAny(absl::StrCat("blk.", block, ".")) &&
+         !find.HasAny(absl::StrCat("blk.", block, ".nextn."));
+}
+
+void ReadLayers(const Checkpoint& checkpoint, SettingReader& in, Settings& s) {
   const int blocks = in.Count("block_count", kSmallCount);
   s.draft_layers = in.Count("nextn_predict_layers", {0, blocks - 1}, 0);
+  if (IsOrdinaryBlock(checkpoint, blocks - s.draft_layers)) s.draft_layers = 0;
   const std::vector<int> heads = in.PerLayer("attention.head_count", blocks, kSmallCount.OrZero());
   const std::vector<int> kv_heads =
       in.Has("attention.head_count_kv")
@@ -101,7 +113,7 @@ absl::StatusOr<Settings> ReadGgufSettings(const Checkpoint& checkpoint,
   const int pooling = in.Count("pooling_type", kSmallCount.OrZero(), 0);
   if (pooling != 0 && pooling != kLastTokenPooling) in.Refuse("pooling_type");
   s.embeds = pooling != 0;
-  ReadLayers(in, s);
+  ReadLayers(checkpoint, in, s);
   SHOAL_RETURN_IF_ERROR(in.status());
   architecture.read(checkpoint, in, s);
   if (!in.WasRead(gguf_settings::kWindow)) {

@@ -236,7 +236,14 @@ TensorRef TensorFinder::Transposed(TensorRef matrix) {
   return Quantized(matrix);
 }
 
-void TensorFinder::Skip(const TensorName& name) { used_.insert(Find(name, 0)); }
+void TensorFinder::Skip(const TensorName& name) {
+  const Entry* entry = Find(name, 0);
+  if (entry == nullptr) return;
+  used_.insert(entry);
+  // With its scales.
+  const size_t stem = entry->first.rfind(".weight");
+  if (stem != std::string::npos) SkipAll(entry->first.substr(0, stem + 1));
+}
 
 void TensorFinder::SkipAll(const std::string& prefix) {
   for (auto entry = checkpoint_.tensors.lower_bound(prefix);

@@ -58,6 +58,23 @@ TEST(ModelDefaults, NamesWhatItCannotHonour) {
   }
 }
 
+TEST(ModelDefaults, SuppressesTokensUnlessARequestHasABiasForThem) {
+  const Checkpoint gguf =
+      ByteCheckpoint({{"tokenizer.ggml.suppress_tokens", std::vector<int64_t>{7, 9}}});
+  for (const auto& defaults : {FromConfig(R"({"suppress_tokens": [7, 9]})"),
+                               ReadModelDefaults("bytes.gguf", gguf, ByteCodec())}) {
+    ASSERT_OK(defaults);
+    v1::GenerationOptions given;
+    (*given.mutable_sampling()->mutable_logit_bias())[9] = 1;
+    const v1::GenerationOptions options = WithDefaults(given, *defaults);
+    EXPECT_EQ(options.sampling().logit_bias().at(7), -std::numeric_limits<float>::infinity());
+    EXPECT_EQ(options.sampling().logit_bias().at(9), 1);
+  }
+  ASSERT_OK_AND_ASSIGN(const auto outside, FromConfig(R"({"suppress_tokens": [7, 999999]})"));
+  EXPECT_THAT(outside.not_applied(), ElementsAre(HasSubstr("999999")));
+  EXPECT_THAT(outside.suppressed_tokens(), ElementsAre());
+}
+
 TEST(ModelDefaults, ReadsGgufKeys) {
   const auto read = [](int64_t window) {
     return ReadModelDefaults("bytes.gguf",

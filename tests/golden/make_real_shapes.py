@@ -54,6 +54,10 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
         "gemma4_text",
         sizes(5376, 60, 32, 16, **GEMMA4, intermediate_size=21504, num_global_key_value_heads=4),
     ),
+    "gemma4-unified": (
+        "gemma4_unified_text",
+        dict(attention_k_eq_v=True, num_global_key_value_heads=1),
+    ),
     "gemma4-26b": (
         "gemma4_text",
         sizes(

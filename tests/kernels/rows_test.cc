@@ -159,6 +159,23 @@ std::vector<std::pair<int, double>> ExactRoutes(std::span<const float> logits,
   return routes;
 }
 
+TEST_F(RowsTest, AnExpertThatATokenNamesTwiceGetsBothWeights) {
+  const std::vector<float> result = OnEveryDevice([](Device& device) {
+    const Guarded<float> logits(std::vector<float>(5, 1));
+    const Guarded<int32_t> given(std::vector<int32_t>{2, 0, 2, 2});
+    const Guarded<int32_t> routes(4);
+    const Guarded<float> weights(4);
+    device.Run(FixedRouteOp{logits.view(1, 1, 5),
+                            View::Dense(reinterpret_cast<float*>(given.data()), 1, 1, 4),
+                            {4, RoutingRule::Score::kSigmoid},
+                            routes.data(),
+                            weights.data()});
+    EXPECT_EQ(routes.values(), (std::vector<int32_t>{2, 0, 1, 3}));
+    return weights.values();
+  });
+  EXPECT_EQ(result, (std::vector<float>{0.75, 0.25, 0, 0}));
+}
+
 TEST_F(RowsTest, RoutesAsSortingInDoublesDoes) {
   using enum RoutingRule::Score;
   const struct {

@@ -128,6 +128,21 @@ TEST(PredictionLayer, AgreesWithLlamaCppInTheConvertersFilesAndInTheirFolders) {
   }
 }
 
+TEST(PredictionLayer, NeedNotKnowWhatTheModelCarriesBesideItsStreams) {
+  const Checkpoint whole = OpenCheckpoint(ConvertedFile("qwen4exp")).value();
+  Checkpoint apart = whole;
+  apart.metadata = {};
+  for (const auto& [key, value] : whole.metadata.entries()) {
+    if (!absl::StrContains(key, ".ple.") && !key.ends_with("per_layer_input"))
+      apart.metadata.Add(key, value);
+  }
+  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, LoadSpec(whole));
+  ASSERT_GT(spec.carried, 0);
+  ASSERT_OK_AND_ASSIGN(const ModelSpec layer, LoadPredictionLayer(apart));
+  ASSERT_OK_AND_ASSIGN(const Golden golden, ReadGolden(ConvertedFile("qwen4exp", "-mtp.bin")));
+  EXPECT_LT(RelativeError(golden, PredictionLogits(spec, layer, golden.tokens)), 0.01);
+}
+
 TEST(PredictionLayer, IsFoundUnderEachMakersNames) {
   struct Names {
     const char* folder;

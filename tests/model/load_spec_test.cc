@@ -4,6 +4,7 @@
 
 #include "model/layers/mla.h"
 #include "tests/model/model_files.h"
+#include "tests/support/family_models.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/synthetic_model.h"
 
@@ -17,7 +18,9 @@ class LoadSpecTest : public ::testing::Test {
  protected:
   Checkpoint Open(const std::string& name, const Metadata::Entries& changes = {}) {
     const size_t dot = name.find(".gguf");
-    const std::string path = dot == name.npos ? GoldenFolder(name) : dir_.Path(name);
+    const std::string path = dot == name.npos             ? GoldenFolder(name)
+                             : name.starts_with("tests/") ? name
+                                                          : dir_.Path(name);
     if (!std::filesystem::exists(path)) {
       EXPECT_OK(WriteSyntheticModel({.architecture = name.substr(0, dot), .layers = 2}, path));
     }
@@ -164,6 +167,36 @@ TEST_F(LoadSpecTest, SkipsPredictionLayersAndCachedFrequencies) {
   EXPECT_EQ(spec.layers.size(), 2);
   checkpoint.tensors["model.layers.20.eh_proj.weight"] = any;
   EXPECT_THAT(LoadSpec(checkpoint), FailsWith("is unexpected"));
+}
+
+TEST_F(LoadSpecTest, KeepsALastLayerThatIsOnlySaidToPredict) {
+  const std::string path = ConvertedFile("deepseek-v4");
+  ASSERT_OK_AND_ASSIGN(const ModelSpec plain, LoadSpec(Open(path)));
+  ASSERT_OK_AND_ASSIGN(const ModelSpec said,
+                       LoadSpec(Open(path, {{"deepseek4.nextn_predict_layers", 1}})));
+  EXPECT_EQ(said.layers.size(), plain.layers.size());
+}
+
+TEST_F(LoadSpecTest, SkipsWhatOnlyPicturesAndLentLayersUse) {
+  for (const auto& [model, names] : std::map<std::string, std::vector<std::string>>{
+           {"deepseek-v4",
+            {"vision.norm.weight", "aligner.w1.weight", "image_start",
+             "layers.0.ffn.gate.bias_vl"}},
+           {ConvertedFile("deepseek-v4"), {"blk.0.exp_probs_b_vl.bias"}}}) {
+    Checkpoint checkpoint = Open(model);
+    for (const std::string& name : names) checkpoint.tensors[name] = {};
+    EXPECT_OK(LoadSpec(checkpoint)) << model;
+  }
+  Checkpoint gemma = Open(ConvertedFile("gemma4"));
+  const std::string borrower = absl::StrCat("blk.", LoadSpec(gemma)->layers.size() - 1, ".attn_k.");
+  for (const char* part : {"weight", "scale", "input_scale"}) gemma.tensors[borrower + part] = {};
+  EXPECT_OK(LoadSpec(gemma));
+}
+
+TEST_F(LoadSpecTest, KnowsEachNameOfTheEncodingsThatItReads) {
+  for (const char* method : {"mxfp8", "modelopt_mixed"})
+    EXPECT_OK(LoadSpec(Open("qwen3", {{"quantization_config.quant_method", method}})));
+  EXPECT_OK(LoadSpec(Open("qwen3", {{"quantization_config.quant_algo", "NVFP4"}})));
 }
 
 TEST_F(LoadSpecTest, ReadsEarlyMixtralFilesWithATensorForEachExpert) {

@@ -81,7 +81,7 @@ TEST(RealModels, HaveASoundPlanOnOneCardWithEnoughRam) {
                 testing::Contains(testing::HasSubstr("n-gram table (95.4 GiB) stays in its file")));
     EXPECT_LT(plan.footprints[0].weights + plan.footprints[1].weights, 95 * kGiB);
   }
-  EXPECT_EQ(models, 14);
+  EXPECT_EQ(models, 15);
 }
 
 }  // namespace

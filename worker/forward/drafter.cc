@@ -107,8 +107,14 @@ absl::Status Drafter::RunStep(ModelRunner& source, View residual) {
   DeviceSpan<const std::byte> hidden;
   if (predicts_) {
     View rows = GatherRows(source, residual, hidden_rows_);
-    // A layer with several streams takes them as they are.
-    if (own_.spec().streams == 1) rows = FinalHidden(source, rows);
+    if (own_.spec().streams == 1) {
+      rows = FinalHidden(source, rows);
+    } else {
+      // A layer with several streams takes them as they are, without what is carried beside them.
+      const View streams = rows.Cols(0, own_.spec().stream_width());
+      rows = View::Dense(own_.scratch().temporary.data, rows.rows, 1, streams.cols);
+      own_.device().Copy(streams, rows);
+    }
     hidden = DeviceSpan<float>{rows.data, size_t{1} * rows.rows * rows.cols}.as<const std::byte>();
   }
   SHOAL_RETURN_IF_ERROR(pass_.Begin(hidden, [](uint64_t) { return false; }));
