@@ -21,6 +21,7 @@
 #include "common/status_macros.h"
 #include "kernels/api/gpus.h"
 #include "kernels/api/open_device.h"
+#include "kernels/cpu/topology.h"
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/handles.h"
 #include "kernels/self_test/random_rows.h"
@@ -301,7 +302,8 @@ absl::Status Main(const std::vector<std::string>& words) {
     return absl::OkStatus();
   }
   SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> card, OpenDevice({options.device}));
-  SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> cpu, OpenDevice({.threads = UsableCpus()}));
+  SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> cpu,
+                         OpenDevice({.threads = shoal::cpu::DefaultThreads()}));
   return GpuBench(options, *card, *cpu).Run(gpus[cuda::OrdinalOf(*card)]);
 }
 

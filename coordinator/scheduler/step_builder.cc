@@ -149,9 +149,10 @@ void StepBuilder::AddPrompts(uint64_t first_id, int most_rows) {
     pending.push_back({sequence.scheduled(), sequence.unscheduled()});
     pending_rows += sequence.unscheduled();
   }
-  const int rows =
-      std::min(most_rows - next_.rows,
-               std::max(tuning::kLeastPrefillRows, CeilDiv(pending_rows, limits_.steps_in_flight)));
+  // Each piece that streams experts takes as long as the whole would.
+  const bool streams = limits_.stream_rows > 0 && pending_rows >= limits_.stream_rows;
+  const int share = streams ? pending_rows : CeilDiv(pending_rows, limits_.steps_in_flight);
+  const int rows = std::min(most_rows - next_.rows, std::max(tuning::kLeastPrefillRows, share));
   const bool paced = first_id == 0 && next_.paced;
   if (paced && !pending.empty()) {
     // If even one row is over the budget, fewer steps carry one, or they would queue past the

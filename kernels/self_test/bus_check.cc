@@ -1,8 +1,11 @@
 #include "kernels/self_test/bus_check.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <numeric>
@@ -22,36 +25,55 @@
 namespace shoal {
 namespace {
 
-// It must arrive as the card itself would have packed it.
+// Experts must arrive from pinned memory as the card itself would have packed them. The first two
+// are neighbours at both ends, and so one copy. A later upload replaces the first.
 absl::Status TestUpload(Device& device, const KernelScope::Ffn& ffn) {
+  constexpr int kExperts = 4;
+  constexpr int kSlots = 3;
   const FfnShape shape{ffn.gate, ffn.up, ffn.down, kSpanInputs,
                        std::max(2 * kRowGroup, InfoOf(ffn.down).block_values)};
   const size_t bytes = shape.slot_bytes();
-  SHOAL_ASSIGN_OR_RETURN(const Allocation card, device.Allocate(2 * bytes + sizeof(uint64_t)));
+  const size_t page = getpagesize();
+  const size_t source_bytes = RoundUp(kExperts * bytes, page);
+  const std::unique_ptr<std::byte, decltype(&std::free)> source(
+      static_cast<std::byte*>(std::aligned_alloc(page, source_bytes)), std::free);
+  if (source == nullptr) return absl::ResourceExhaustedError("no memory for the self-test");
+  SHOAL_ASSIGN_OR_RETURN(const Allocation pin, device.bus()->Pin({source.get(), source_bytes}));
+  const size_t sums_at = (kExperts + kSlots) * bytes;
+  SHOAL_ASSIGN_OR_RETURN(const Allocation card,
+                         device.Allocate(sums_at + kSlots * sizeof(uint64_t)));
   SHOAL_ASSIGN_OR_RETURN(const Allocation host, device.AllocateStaging(card.size()));
-  size_t offset = 0;
-  for (Matrix matrix :
-       {Matrix{ffn.gate, shape.hidden, shape.width}, Matrix{ffn.up, shape.hidden, shape.width},
-        Matrix{ffn.down, shape.width, shape.hidden}}) {
-    const std::vector<std::byte> rows = RandomRows(matrix.type, matrix.rows, matrix.cols, offset);
-    matrix.data = card.data() + offset;
-    SHOAL_RETURN_IF_ERROR(device.LoadRows(matrix, 0, rows).status());
-    for (size_t at = 0; at < rows.size();
-         at += kRowGroup * FileRowBytes(matrix.type, matrix.cols)) {
-      cpu::PackGroup(matrix.type, kRowGroup, matrix.cols, &rows[at], host.data() + offset + at);
+  for (size_t offset = 0; offset < kExperts * bytes;) {
+    for (Matrix matrix :
+         {Matrix{ffn.gate, shape.hidden, shape.width}, Matrix{ffn.up, shape.hidden, shape.width},
+          Matrix{ffn.down, shape.width, shape.hidden}}) {
+      const std::vector<std::byte> rows = RandomRows(matrix.type, matrix.rows, matrix.cols, offset);
+      matrix.data = card.data() + offset;
+      SHOAL_RETURN_IF_ERROR(device.LoadRows(matrix, 0, rows).status());
+      for (size_t at = 0; at < rows.size();
+           at += kRowGroup * FileRowBytes(matrix.type, matrix.cols)) {
+        cpu::PackGroup(matrix.type, kRowGroup, matrix.cols, &rows[at], source.get() + offset + at);
+      }
+      offset += rows.size();
     }
-    offset += rows.size();
   }
-  const HostBus::ExpertUpload upload{host.data(), card.data() + bytes,
-                                     reinterpret_cast<uint64_t*>(card.data() + 2 * bytes)};
-  device.bus()->QueueAfter(device.bus()->UploadExperts(shape, {&upload, 1}));
+  const auto upload = [&](int expert, int slot) {
+    return HostBus::ExpertUpload{source.get() + expert * bytes,
+                                 card.data() + (kExperts + slot) * bytes,
+                                 reinterpret_cast<uint64_t*>(card.data() + sums_at) + slot};
+  };
+  device.bus()->UploadExperts(shape, std::array{upload(0, 0), upload(1, 1), upload(3, 2)});
+  device.bus()->QueueAfter(device.bus()->UploadExperts(shape, std::array{upload(2, 0)}));
   device.Download(card.bytes(), host.data());
   SHOAL_RETURN_IF_ERROR(device.Wait(device.Record(), kDeviceTimeout));
-  const uint64_t checksum = ChecksumOf({host.data(), bytes}, 0);
-  if (std::memcmp(host.data(), host.data() + bytes, bytes) == 0 &&
-      std::memcmp(host.data() + 2 * bytes, &checksum, sizeof(checksum)) == 0) {
-    return absl::OkStatus();
-  }
+  const auto holds = [&](int expert, int slot) {
+    std::byte* known = host.data() + expert * bytes;
+    const uint64_t checksum = ChecksumOf({known, bytes}, 0);
+    return std::memcmp(known, host.data() + (kExperts + slot) * bytes, bytes) == 0 &&
+           std::memcmp(host.data() + sums_at + slot * sizeof(checksum), &checksum,
+                       sizeof(checksum)) == 0;
+  };
+  if (holds(2, 0) && holds(1, 1) && holds(3, 2)) return absl::OkStatus();
   return WrongResultError(absl::StrCat("self-test: its upload of a ", InfoOf(ffn.gate).name,
                                        " expert differs from the known answer"));
 }

@@ -55,10 +55,10 @@ class DeviceExercises final : public Exercises, private ExerciseList {
       const size_t first = exercises_.size();
       AddRowKernels();
       AddRouting();
+      AddSampling();
       if (scope.portable_ops) AddPortableOps(*this);
       for (size_t i = first; fused && i < exercises_.size(); ++i) exercises_[i].fused = true;
     }
-    AddSampling();
     for (const DType type : scope.types) {
       AddProducts(type);
       AddOddProducts(type);
@@ -325,11 +325,14 @@ class DeviceExercises final : public Exercises, private ExerciseList {
     AddPrompt(name("attention"), shape, rule, std::min(attention.group, kMostGroup), kPositions,
               kFewRows, 1);
     AddPrompt(name("attention for a prompt"), shape, rule, 1, kManyRows, kManyRows, kManyRows / 2);
+    if (attention.windowed) return;
+    AddPrompt(name("attention for a long prompt"), shape, rule, 1, kTilePositions + kManyRows / 2,
+              kManyRows, kFewRows, /*merges_in_place=*/true);
   }
 
   // Attends from the last `rows` of `positions`: at once, and then with `cut` of them first.
   void AddPrompt(const std::string& name, const KvShape& shape, const AttentionRule& rule,
-                 int group, int positions, int rows, int cut) {
+                 int group, int positions, int rows, int cut, bool merges_in_place = false) {
     std::vector<int32_t> pages(CeilDiv(positions, kPageTokens));
     std::iota(pages.rbegin(), pages.rend(), 0);
     const DeviceSpan<const int32_t> table = Send(pages);
@@ -351,6 +354,8 @@ class DeviceExercises final : public Exercises, private ExerciseList {
       const KvCache cache{shape, Reserve<std::byte>(pages.size() * KvPageBytes(shape))};
       const View out = Blank(rows, group, shape.value_dim);
       std::vector<std::function<void()>> chunks;
+      // A card merges splits in place for a large batch, or if it has no room for them.
+      const bool no_room = merges_in_place && ends.size() == 1 && device_.bus() != nullptr;
       int begin = 0;
       for (const int end : ends) {
         const int asked = std::max(begin, first);
@@ -360,7 +365,8 @@ class DeviceExercises final : public Exercises, private ExerciseList {
           device_.StoreKv(keys.Rows(begin, end - begin), values.Rows(begin, end - begin), stored,
                           cache);
           device_.PagedAttention(queries.Rows(asked - first, end - asked), batch, cache, rule,
-                                 out.Rows(asked - first, end - asked), workspace_);
+                                 out.Rows(asked - first, end - asked),
+                                 no_room ? DeviceBytes() : workspace_);
         });
         begin = end;
       }

@@ -9,6 +9,7 @@
 #include "kernels/api/host_bus.h"
 #include "kernels/api/open_device.h"
 #include "kernels/cpu/cache_flush.h"
+#include "kernels/cpu/topology.h"
 
 namespace shoal {
 namespace {
@@ -224,7 +225,7 @@ absl::StatusOr<DeviceSpeed> MeasureSpeed(Device& device, const SpeedProbe& probe
   SHOAL_ASSIGN_OR_RETURN(speed.bytes_per_second, Bandwidth(device, weights.bytes(), probe));
   if (const DeviceInfo& info = device.info(); info.kind == "cpu") {
     speed.host_bytes_per_second = speed.bytes_per_second;
-    if (const int cpus = UsableCpus(); cpus > info.threads) {
+    if (const int cpus = cpu::DefaultThreads(); cpus > info.threads) {
       SHOAL_ASSIGN_OR_RETURN(const auto host,
                              OpenDevice({.threads = cpus, .kernels = info.kernels}));
       SHOAL_ASSIGN_OR_RETURN(const double together, Bandwidth(*host, weights.bytes(), probe));

@@ -69,6 +69,15 @@ TEST(Yielding, APromptKeepsItsLargeStepsWhileAStreamGoesOn) {
   EXPECT_GE(stage.overtaken, 30);
 }
 
+TEST(Yielding, SeveralStagesDoNotCutThePromptsEndIntoStepsThatEachStream) {
+  Stage stage(256, {}, 3);
+  const auto prompt = std::make_shared<Recorder>();
+  stage.scheduler().Add(RequestFor(Counting(3 * kStepRows, 9), 1, prompt));
+  std::vector<int> steps;
+  while (!prompt->outcome) steps.push_back(RowsOf(stage.RunOne(false).value()));
+  EXPECT_THAT(steps, testing::ElementsAre(kStepRows, kStepRows, kStepRows));
+}
+
 TEST(Yielding, AShortPromptWaitsForNoMoreThanTheLongStepInFlight) {
   for (const int length : {kStreamRows - 10, kStreamRows + 10}) {
     Stage stage(512, {}, 1);

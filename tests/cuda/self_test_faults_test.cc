@@ -5,6 +5,7 @@
 
 #include "kernels/api/host_bus.h"
 #include "kernels/api/open_device.h"
+#include "kernels/cuda/kv_ops.h"
 #include "kernels/cuda/product_job.h"
 #include "kernels/self_test/self_test.h"
 #include "tests/emulator/emulator.h"
@@ -74,7 +75,7 @@ TEST_F(SelfTestFaults, ItFindsAnyOneOfThemLeavingOutRows) {
 // A bus that spoils one thing.
 class FaultyBus final : public ForwardingDevice, private HostBus {
  public:
-  enum Fault { kNone, kUpload, kPost, kCollect };
+  enum Fault { kNone, kUpload, kUploadOfSeveral, kOverwrite, kPost, kCollect };
 
   FaultyBus(Device& card, Fault fault) : ForwardingDevice(card), bus_(*card.bus()), fault_(fault) {}
   HostBus* bus() override { return this; }
@@ -87,6 +88,8 @@ class FaultyBus final : public ForwardingDevice, private HostBus {
   UploadFence UploadExperts(const FfnShape& shape, std::span<const ExpertUpload> experts) override {
     FfnShape given = shape;
     if (fault_ == kUpload) given.down_type = kQ4_0;  // As large, and laid out otherwise.
+    if (fault_ == kUploadOfSeveral) experts = experts.first(1);
+    if (fault_ == kOverwrite && experts.size() == 1) experts = {};
     return bus_.UploadExperts(given, experts);
   }
   void Post(const Mailbox& mailbox, int layer, const ExpertBatch& batch) override {
@@ -111,9 +114,25 @@ TEST_F(SelfTestFaults, ItFindsAWrongUploadOrCallToTheHost) {
     return SelfTest::Pass(device, {.ffns = {{kQ4_K, kQ4_K, kQ4_K, /*routed=*/true}}}).status();
   };
   EXPECT_OK(pass(FaultyBus::kNone));
-  EXPECT_THAT(pass(FaultyBus::kUpload), FailsWith("its upload of a Q4_K expert"));
+  for (const auto fault : {FaultyBus::kUpload, FaultyBus::kUploadOfSeveral, FaultyBus::kOverwrite})
+    EXPECT_THAT(pass(fault), FailsWith("its upload of a Q4_K expert"));
   EXPECT_THAT(pass(FaultyBus::kPost), FailsWith("its call through mapped memory"));
   EXPECT_THAT(pass(FaultyBus::kCollect), FailsWith("its call through mapped memory"));
+}
+
+TEST_F(SelfTestFaults, ItFindsWrongAttentionWhetherSplitsMergeApartOrInPlace) {
+  for (const bool apart : {false, true}) {
+    const auto tamper = [apart](std::span<std::byte> argument) {
+      if (argument.size() != sizeof(cuda::AttentionJob)) return;
+      auto& job = *reinterpret_cast<cuda::AttentionJob*>(argument.data());
+      const bool several = job.kv.sequences[0].first_position > kTilePositions / 2;
+      if (several && (job.partials != nullptr) == apart) job.rule.scale *= 2;
+    };
+    emulator::Configure({.cards = {90}, .multiprocessors = 132, .tamper = tamper});
+    const auto card = OpenDevice({.device = "cuda:0"}).value();
+    EXPECT_THAT(SelfTest::Pass(*card, {.attention = {{{KvType::kF16, 4, 128, 128}, 8}}}),
+                FailsWith(apart ? "its attention on F16" : "for a long prompt on F16"));
+  }
 }
 
 // Its results depend on the batch, by far less than a card may differ from the reference.
