@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
@@ -29,8 +30,12 @@ absl::StatusOr<File> File::Open(const std::string& path) {
 }
 
 void File::ReadAhead(uint64_t offset, size_t size) const {
-  posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(size),
-                POSIX_FADV_WILLNEED);
+  // Linux cuts a hint down to the device's read-ahead, which is at least this by default.
+  constexpr size_t kHintBytes = 128 << 10;
+  for (size_t done = 0; done < size; done += kHintBytes) {
+    posix_fadvise(fd_.get(), static_cast<off_t>(offset + done),
+                  static_cast<off_t>(std::min(kHintBytes, size - done)), POSIX_FADV_WILLNEED);
+  }
 }
 
 absl::Status File::ReadAt(uint64_t offset, std::span<std::byte> out) const {

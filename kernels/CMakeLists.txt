@@ -76,6 +76,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   shoal_add_kernel_set(avx2 GRID_LOOK_UP shorts FLAGS -mavx2 -mfma -mf16c)
   shoal_add_kernel_set(avx512 GRID_LOOK_UP shorts FLAGS ${avx512})
   shoal_add_kernel_set(avx512vbmi GRID_LOOK_UP bytes FLAGS ${avx512} -mavx512vbmi ONLY grid_panels.cc)
+  # The instructions that these two add are in assembly.
+  shoal_add_kernel_set(amx GRID_LOOK_UP bytes FLAGS ${avx512} -mavx512vbmi ONLY tile_panels.cc)
+  shoal_add_kernel_set(avxvnni GRID_LOOK_UP shorts FLAGS -mavx2 -mfma -mf16c
+    ONLY block_panels.cc grid_panels.cc)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   shoal_add_kernel_set(neon GRID_LOOK_UP shorts FLAGS -march=armv8.2-a+dotprod)
   # GCC's early scheduling, which is off on x86, hoists a tile's loads and then spills them.

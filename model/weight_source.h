@@ -19,6 +19,8 @@ class WeightSource {
 
   // Fills `out` from `offset` bytes into the tensor, as its file stores it.
   virtual absl::Status Read(const TensorRef& tensor, uint64_t offset, std::span<std::byte> out) = 0;
+  // A hint that all of a matrix will be read soon.
+  virtual void ReadAhead(const TensorRef& /*matrix*/) {}
   // Fills `out` with many small chunks in turn, of a table that is too large to load.
   virtual absl::Status ReadScattered(std::span<const Chunk> chunks, std::span<std::byte> out) {
     for (const Chunk& chunk : chunks) {

@@ -15,6 +15,7 @@
 #include "common/status_macros.h"
 #include "kernels/api/gpus.h"
 #include "kernels/api/open_device.h"
+#include "kernels/cpu/topology.h"
 #include "kernels/self_test/self_test.h"
 #include "kernels/self_test/speed_probe.h"
 #include "worker/link/nccl/library.h"
@@ -44,7 +45,7 @@ absl::Status Examine(Checkup& checkup) {
   };
   SHOAL_ASSIGN_OR_RETURN(const std::string name, EnterDevice(checkup.device));
   SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
-                         OpenDevice({.device = name, .threads = UsableCpus()}));
+                         OpenDevice({.device = name, .threads = cpu::DefaultThreads()}));
   checkup.info = device->info();
   const absl::Status test = SelfTest::Pass(*device).status();
   checkup.self_test = test.ok() ? "passed" : "failed";

@@ -20,6 +20,7 @@
 #include "common/status_macros.h"
 #include "common/utf8.h"
 #include "common/watchdog.h"
+#include "kernels/cpu/topology.h"
 #include "worker/link/nccl/interface.h"
 
 namespace shoal {
@@ -129,7 +130,7 @@ class WorkerCommand final : public Command {
         .coordinator = join_,
         .name = name_,
         .advertise = advertised(),
-        .device = {opened, gpu ? 1 : threads_.value_or(UsableCpus()), kernels_},
+        .device = {opened, gpu ? 1 : threads_.value_or(cpu::DefaultThreads()), kernels_},
         .device_label = device,
         .memory_bytes = cpu_memory_ && !gpu ? cpu_memory_ : memory_,
         .model = model_,

@@ -105,7 +105,7 @@ absl::StatusOr<std::vector<LocalWorker>> ChooseWorkers(const WorkerRequest& requ
 
   // "cpu:N" is confined to its node, and a GPU's worker keeps one CPU busy.
   const size_t nodes = CpuDevices().size();
-  const int cpus = static_cast<int>(UsableCpus() * devices.cpus.size() / nodes) - on_gpus;
+  const int cpus = static_cast<int>(cpu::DefaultThreads() * devices.cpus.size() / nodes) - on_gpus;
   const bool spans_nodes = on_cpus < nodes && devices.cpus.size() == nodes;
   for (int i = 0; i < on_cpus; ++i) {
     workers.push_back({absl::StrCat("cpu", i),

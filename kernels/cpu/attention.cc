@@ -126,12 +126,16 @@ class AttentionJob {
       blocks_ += blocks;
       tiles_ += int64_t{blocks} * tiles;
       most_tiles_ = std::max(most_tiles_, tiles);
+      most_queries_ = std::clamp(sequence.rows * sharing_, most_queries_, kQueryBlock);
       work_ += int64_t{sequence.rows} * (end - first) * queries.heads * shape_.key_dim;
     }
   }
 
   int blocks() const { return blocks_; }
+  int most_queries() const { return most_queries_; }  // In a block.
+  int padded_dims() const { return padded_dims_; }
   int64_t work() const { return work_; }
+  int64_t WorkOf(int tiles) const { return work_ / tiles_ * tiles; }
   // Whether one block is so much of a thread's share that whole blocks would leave threads idle.
   bool NeedsSplitting(int threads) const {
     return threads > 1 && most_tiles_ > 1 && int64_t{4} * most_tiles_ * threads > tiles_;
@@ -195,19 +199,20 @@ class AttentionJob {
     kernels_.attend(tile, scratch, out);
   }
 
-  // Takes a block's tiles in order, and writes its output after the last.
-  void Merge(const QueryBlock& block, int index, const SoftmaxState& tile,
+  // For queries `first` to `end` of a block, takes its tiles in order, and writes their output
+  // after the last.
+  void Merge(const QueryBlock& block, int index, int first, int end, const SoftmaxState& tile,
              const SoftmaxState& merged) const {
-    if (index == block.first_tile) {
-      const bool sinks = !rule_.sinks.empty();
-      for (int i = 0; i < block.count; ++i)
-        merged.largest[i] = sinks ? rule_.sinks.data[HeadOf(block, i)] : -kInfinity;
-      std::fill_n(merged.total, block.count, sinks ? 1.0F : 0.0F);
-      std::fill_n(merged.weighted, block.count * padded_dims_, 0.0F);
+    end = std::min(end, block.count);
+    const bool sinks = !rule_.sinks.empty();
+    for (int i = first; i < end && index == block.first_tile; ++i) {
+      merged.largest[i] = sinks ? rule_.sinks.data[HeadOf(block, i)] : -kInfinity;
+      merged.total[i] = sinks ? 1 : 0;
+      std::fill_n(merged.weighted + i * padded_dims_, padded_dims_, 0.0F);
     }
-    kernels_.merge(tile, FirstQuery(block, index), EndQuery(block, index), padded_dims_, merged);
-    if (index + 1 < block.end_tile) return;
-    for (int i = 0; i < block.count; ++i) {
+    kernels_.merge(tile, std::max(first, FirstQuery(block, index)),
+                   std::min(end, EndQuery(block, index)), padded_dims_, merged);
+    for (int i = first; i < end && index + 1 == block.end_tile; ++i) {
       kernels_.finish(merged.weighted + i * padded_dims_, merged.total[i], shape_.value_dim,
                       QueryIn(out_, block, i));
     }
@@ -248,6 +253,7 @@ class AttentionJob {
   int blocks_ = 0;
   int64_t tiles_ = 0;  // Roughly.
   int most_tiles_ = 0;
+  int most_queries_ = 0;
   int64_t work_ = 0;
 };
 
@@ -258,12 +264,13 @@ void AttendByBlock(const AttentionJob& job, ThreadPool& pool, const AttentionWor
     job.LoadQueries(block, scratch);
     for (int tile = block.first_tile; tile < block.end_tile; ++tile) {
       job.AttendTile(block, tile, scratch, scratch.tile);
-      job.Merge(block, tile, scratch.tile, scratch.merged);
+      job.Merge(block, tile, 0, kQueryBlock, scratch.tile, scratch.merged);
     }
   });
 }
 
-// Threads compute the tiles, as many at a time as there is room for, and the caller merges them.
+// Threads compute the tiles, as many at a time as there is room for, and then each merges them
+// for a few queries.
 void AttendByTile(const AttentionJob& job, ThreadPool& pool, const AttentionWorkspace& room) {
   TileTask* tasks = room.tile_tasks();
   for (TileTask next = {0, 0}; next.block < job.blocks();) {
@@ -274,16 +281,21 @@ void AttendByTile(const AttentionJob& job, ThreadPool& pool, const AttentionWork
       tasks[count++] = next;
       if (++next.tile == block.end_tile) next = {next.block + 1, 0};
     }
-    pool.Run(count, job.work(), [&](int64_t task, int thread) {
+    pool.Run(count, job.WorkOf(count), [&](int64_t task, int thread) {
       const QueryBlock block = job.Block(tasks[task].block);
       const AttentionScratch scratch = room.scratch(thread);
       job.LoadQueries(block, scratch);
       job.AttendTile(block, tasks[task].tile, scratch, room.shared_tile(static_cast<int>(task)));
     });
-    for (int i = 0; i < count; ++i) {
-      job.Merge(job.Block(tasks[i].block), tasks[i].tile, room.shared_tile(i),
-                room.scratch(0).merged);
-    }
+    const int queries = job.most_queries();
+    const int parts = std::min(queries, pool.threads());
+    pool.Run(
+        parts, int64_t{count} * queries * job.padded_dims(), [&](int64_t part, int /*thread*/) {
+          for (int i = 0; i < count; ++i) {
+            job.Merge(job.Block(tasks[i].block), tasks[i].tile, part * queries / parts,
+                      (part + 1) * queries / parts, room.shared_tile(i), room.scratch(part).merged);
+          }
+        });
   }
 }
 

@@ -163,6 +163,10 @@ class CpuDevice final : public HostDevice {
 
 absl::StatusOr<std::unique_ptr<Device>> MakeCpuDevice(const KernelSet& kernels, int threads) {
   SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<ThreadPool> pool, ThreadPool::Start(threads));
+  return MakeCpuDevice(kernels, std::move(pool));
+}
+
+std::unique_ptr<Device> MakeCpuDevice(const KernelSet& kernels, std::unique_ptr<ThreadPool> pool) {
   return std::make_unique<CpuDevice>(kernels, std::move(pool));
 }
 

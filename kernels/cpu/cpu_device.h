@@ -6,10 +6,12 @@
 #include "absl/status/statusor.h"
 #include "kernels/api/device.h"
 #include "kernels/cpu/kernel_set.h"
+#include "kernels/cpu/thread_pool.h"
 
 namespace shoal::cpu {
 
 absl::StatusOr<std::unique_ptr<Device>> MakeCpuDevice(const KernelSet& kernels, int threads);
+std::unique_ptr<Device> MakeCpuDevice(const KernelSet& kernels, std::unique_ptr<ThreadPool> pool);
 
 }  // namespace shoal::cpu
 

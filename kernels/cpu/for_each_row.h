@@ -25,9 +25,7 @@ void ForEachRow(ThreadPool& pool, int rows, int64_t work_per_row, const Function
 // Calls function(row, head) for each head of each row.
 template <typename Function>
 void ForEachHead(ThreadPool& pool, View x, const Function& function) {
-  ForEachRow(pool, x.rows, int64_t{x.heads} * x.cols, [&](int row) {
-    for (int head = 0; head < x.heads; ++head) function(row, head);
-  });
+  ForEachRow(pool, x.rows * x.heads, x.cols, [&](int i) { function(i / x.heads, i % x.heads); });
 }
 
 }  // namespace shoal::cpu

@@ -16,6 +16,8 @@ namespace shoal::cpu {
 
 inline constexpr int kPanelRows = 2 * kRowGroup;
 inline constexpr int kPanelTokens = 48;
+// A tile takes as long for one token as for 16.
+inline constexpr int kLeastTileTokens = 8;
 
 // Up to kPanelRows rows of a packed matrix, times up to kPanelTokens inputs.
 struct Panel {
@@ -127,7 +129,13 @@ struct KernelSet {
   const RowKernels* rows;
   const AttentionKernels* attention;
   const RecurrentKernels* recurrent;
+  // If not null, it takes over quantized panels of kLeastTileTokens or more.
+  PanelKernel (*tile_panel)(DType type) = nullptr;
 };
+
+// On x86-64, whether this CPU can run them or not: the tests link models of their instructions.
+KernelSet AmxSet();
+KernelSet AvxVnniSet();
 
 // Those that this CPU can run, fastest first.
 std::vector<KernelSet> SupportedKernelSets();

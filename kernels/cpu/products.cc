@@ -101,32 +101,46 @@ class Products::Inputs {
 class Products::Multiplier {
  public:
   Multiplier() = default;
-  Multiplier(const KernelSet& kernels, DType type, int rows, int cols)
+  Multiplier(const KernelSet& kernels, DType type, int rows, int cols, int panel_rows)
       : kernel_(KernelFor(kernels, type)),
+        tile_kernel_(kernels.tile_panel != nullptr && IsQuantized(type) ? kernels.tile_panel(type)
+                                                                        : kernel_),
         group_bytes_(kRowGroup * FileRowBytes(type, cols)),
         rows_(rows),
-        cols_(cols) {}
+        cols_(cols),
+        panel_rows_(panel_rows) {}
 
-  int panels() const { return CeilDiv(rows_, kPanelRows); }
-  int RowsIn(int panel) const { return std::min(kPanelRows, rows_ - panel * kPanelRows); }
+  int panels() const { return CeilDiv(rows_, panel_rows_); }
+  int FirstRow(int panel) const { return panel * panel_rows_; }
+  int RowsIn(int panel) const { return std::min(panel_rows_, rows_ - FirstRow(panel)); }
 
   void Multiply(const std::byte* matrix, int panel, const TokenInputs& inputs, int tokens,
                 PanelOutput& out) const {
-    kernel_({.weights = matrix + panel * (kPanelRows / kRowGroup) * group_bytes_,
-             .group_bytes = group_bytes_,
-             .groups = CeilDiv(RowsIn(panel), kRowGroup),
-             .cols = cols_,
-             .inputs = inputs.data(),
-             .tokens = tokens,
-             .out = out.values[0]});
+    const PanelKernel kernel = tokens >= kLeastTileTokens ? tile_kernel_ : kernel_;
+    kernel({.weights = matrix + FirstRow(panel) / kRowGroup * group_bytes_,
+            .group_bytes = group_bytes_,
+            .groups = CeilDiv(RowsIn(panel), kRowGroup),
+            .cols = cols_,
+            .inputs = inputs.data(),
+            .tokens = tokens,
+            .out = out.values[0]});
   }
 
  private:
   PanelKernel kernel_ = nullptr;
+  PanelKernel tile_kernel_ = nullptr;
   size_t group_bytes_ = 0;
   int rows_ = 0;
   int cols_ = 0;
+  int panel_rows_ = kPanelRows;
 };
+
+// Half panels keep more threads busy, and cost nothing more for one token.
+int Products::PanelRowsFor(int64_t rows, bool one_token) const {
+  constexpr int kTasksPerThread = 4;
+  return one_token && rows < int64_t{kTasksPerThread} * kPanelRows * pool_.threads() ? kRowGroup
+                                                                                     : kPanelRows;
+}
 
 void Products::Quantize(View x, ActivationFormat format, std::byte* out) const {
   const size_t bytes = ActivationRowBytes(format, x.cols);
@@ -148,17 +162,20 @@ void Products::MatMul(View x, std::span<const Product> products, DeviceBytes wor
   std::array<Plan, 4> plans;  // So many products share one parallel region.
   while (!products.empty()) {
     const size_t count = std::min(products.size(), plans.size());
+    int64_t all_rows = 0;
+    for (const Product& product : products.first(count)) all_rows += product.matrix.rows;
+    const int panel_rows = PanelRowsFor(all_rows * x.heads, x.rows == 1);
     int panels = 0;
     for (size_t i = 0; i < count; ++i) {
       const Matrix& matrix = products[i].matrix;
-      plans[i] = {Multiplier(kernels_, matrix.type, matrix.rows, matrix.cols),
+      plans[i] = {Multiplier(kernels_, matrix.type, matrix.rows, matrix.cols, panel_rows),
                   inputs.For(matrix.type),
                   PackedMatrixBytes(matrix.type, matrix.rows, matrix.cols)};
       panels += plans[i].multiplier.panels();
     }
     // Panels vary fastest: a thread's inputs stay in its cache while the weights stream by.
     const int64_t passes = int64_t{CeilDiv(x.rows, kPanelTokens)} * x.heads;
-    const int64_t work = int64_t{panels} * kPanelRows * x.cols * x.heads * x.rows;
+    const int64_t work = all_rows * x.cols * x.heads * x.rows;
     pool_.Run(passes * panels, work, [&](int64_t task, int /*thread*/) {
       const auto head = static_cast<int>(task / panels % x.heads);
       const auto first_token = static_cast<int>(task / panels / x.heads * kPanelTokens);
@@ -174,7 +191,7 @@ void Products::MatMul(View x, std::span<const Product> products, DeviceBytes wor
       PanelOutput out;
       plan.multiplier.Multiply(product.matrix.data + head * plan.head_bytes, panel, rows, tokens,
                                out);
-      const int first = panel * kPanelRows;
+      const int first = plan.multiplier.FirstRow(panel);
       const int outputs = plan.multiplier.RowsIn(panel);
       for (int t = 0; t < tokens; ++t) {
         if (!product.bias.empty()) {
@@ -207,16 +224,17 @@ void Products::RunFfn(const FfnJob& job, const Store& store) const {
   const int64_t work = int64_t{routes} * shape.width * shape.hidden;
   const View hidden = View::Dense(room.hidden, routes, 1, shape.hidden);
 
-  const Multiplier gate(kernels_, shape.gate_type, shape.hidden, shape.width);
-  const Multiplier up(kernels_, shape.up_type, shape.hidden, shape.width);
+  const int panel_rows = PanelRowsFor(int64_t{job.runs} * shape.hidden, routes == job.runs);
+  const Multiplier gate(kernels_, shape.gate_type, shape.hidden, shape.width, panel_rows);
+  const Multiplier up(kernels_, shape.up_type, shape.hidden, shape.width, panel_rows);
   const size_t up_offset = shape.up_offset();
   const size_t gate_bias = shape.gate_bias_offset();
   const size_t up_bias = shape.up_bias_offset();
   const size_t down_bias = shape.down_bias_offset();
-  const auto add_bias = [&](const ExpertRun& run, size_t offset, int panel, int count,
+  const auto add_bias = [&](const ExpertRun& run, size_t offset, int first, int count,
                             PanelOutput& out) {
     if (!shape.biased) return;
-    const float* bias = reinterpret_cast<const float*>(run.slot + offset) + panel * kPanelRows;
+    const float* bias = reinterpret_cast<const float*>(run.slot + offset) + first;
     for (int t = 0; t < run.count; ++t) kernels_.rows->add_scaled(bias, 1, count, out.values[t]);
   };
   pool_.Run(int64_t{job.runs} * gate.panels(), 2 * work, [&](int64_t task, int /*thread*/) {
@@ -234,17 +252,18 @@ void Products::RunFfn(const FfnJob& job, const Store& store) const {
     gate.Multiply(run.slot, panel, gate_rows, run.count, gates);
     up.Multiply(run.slot + up_offset, panel, up_rows, run.count, ups);
     const int count = gate.RowsIn(panel);
-    add_bias(run, gate_bias, panel, count, gates);
-    add_bias(run, up_bias, panel, count, ups);
+    add_bias(run, gate_bias, gate.FirstRow(panel), count, gates);
+    add_bias(run, up_bias, gate.FirstRow(panel), count, ups);
     for (int t = 0; t < run.count; ++t) {
-      float* to = hidden.at(run.first + t) + panel * kPanelRows;
+      float* to = hidden.at(run.first + t) + gate.FirstRow(panel);
       kernels_.rows->activate(shape, gates.values[t], ups.values[t], count, to);
     }
   });
 
   const InputRows down_input =
       Inputs(*this, hidden, QuantizedRows(room.quantized_hidden)).For(shape.down_type);
-  const Multiplier down(kernels_, shape.down_type, shape.width, shape.hidden);
+  const Multiplier down(kernels_, shape.down_type, shape.width, shape.hidden,
+                        PanelRowsFor(int64_t{job.runs} * shape.width, routes == job.runs));
   const size_t down_offset = shape.down_offset();
   pool_.Run(int64_t{job.runs} * down.panels(), work, [&](int64_t task, int /*thread*/) {
     const ExpertRun& run = room.runs[task / down.panels()];
@@ -253,9 +272,9 @@ void Products::RunFfn(const FfnJob& job, const Store& store) const {
     for (int t = 0; t < run.count; ++t) rows[t] = down_input.at(run.first + t);
     PanelOutput out;
     down.Multiply(run.slot + down_offset, panel, rows, run.count, out);
-    add_bias(run, down_bias, panel, down.RowsIn(panel), out);
+    add_bias(run, down_bias, down.FirstRow(panel), down.RowsIn(panel), out);
     for (int t = 0; t < run.count; ++t) {
-      store(room.order[run.first + t], panel * kPanelRows, out.values[t], down.RowsIn(panel));
+      store(room.order[run.first + t], down.FirstRow(panel), out.values[t], down.RowsIn(panel));
     }
   });
 }

@@ -26,6 +26,7 @@ class Products {
   class Multiplier;
   struct FfnJob;
 
+  int PanelRowsFor(int64_t rows, bool one_token) const;
   template <typename Store>
   void RunFfn(const FfnJob& job, const Store& store) const;
 

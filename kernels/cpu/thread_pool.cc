@@ -5,6 +5,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "common/rounding.h"
 
 namespace shoal::cpu {
 namespace {
@@ -33,7 +34,12 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::RunErased(int64_t tasks, int64_t work, Call call, const void* context) {
-  if (helpers_.empty() || tasks < 2 || work < kSmallestSharedWork) {
+  const bool shared = !helpers_.empty() && tasks > 1 && work >= kSmallestSharedWork;
+  counts_.barriers += shared;
+  counts_.work += work;
+  counts_.serial_work += shared ? 0 : work;
+  counts_.longest_work += shared ? work / tasks * CeilDiv<int64_t>(tasks, threads()) : work;
+  if (!shared) {
     for (int64_t task = 0; task < tasks; ++task) call(context, task, 0);
     return;
   }

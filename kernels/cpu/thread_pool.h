@@ -21,11 +21,20 @@ namespace shoal::cpu {
 // for a moment, then sleep. Use a pool from one thread at a time.
 class ThreadPool {
  public:
+  // Of all jobs so far, in Run's units of work.
+  struct Counts {
+    int64_t barriers = 0;
+    double work = 0;
+    double serial_work = 0;   // Of jobs that were not shared.
+    double longest_work = 0;  // Of the busiest thread in each job, if threads are equally fast.
+  };
+
   // `threads` counts the caller.
   static absl::StatusOr<std::unique_ptr<ThreadPool>> Start(int threads);
   ~ThreadPool();
 
   int threads() const { return static_cast<int>(stretches_.size()); }
+  const Counts& counts() const { return counts_; }
 
   // Calls function(task, thread) for each task and returns when all are done. `work` is a rough
   // count of the numbers touched: a small job is not worth sharing. Allocates nothing.
@@ -64,6 +73,7 @@ class ThreadPool {
 
   ThreadPinning pinning_;
   Spinner caller_spinner_;
+  Counts counts_;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> sleepers_ = 0;
   absl::Mutex mutex_;

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "common/host.h"
+
 namespace shoal::cpu {
 namespace {
 
@@ -39,6 +41,11 @@ std::vector<cpu_set_t> Topology::Cores() const {
   return cores;
 }
 
+int Topology::ThreadsFor(int cpus) const {
+  const auto cores = static_cast<int>(Cores().size());
+  return cores > 0 ? std::min(cores, cpus) : cpus;
+}
+
 std::map<int, cpu_set_t> Topology::Nodes() const {
   std::map<int, cpu_set_t> nodes;
   std::vector<hwloc_obj_t> kept;
@@ -60,5 +67,7 @@ bool Topology::Bind(const cpu_set_t& cpus) const {
   hwloc_cpuset_from_glibc_sched_affinity(topology_, set.get(), &cpus, sizeof(cpus));
   return hwloc_set_cpubind(topology_, set.get(), HWLOC_CPUBIND_PROCESS) == 0;
 }
+
+int DefaultThreads() { return Topology().ThreadsFor(UsableCpus()); }
 
 }  // namespace shoal::cpu

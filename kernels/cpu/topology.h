@@ -21,6 +21,9 @@ class Topology {
   ~Topology();
 
   std::vector<cpu_set_t> Cores() const;
+  // A thread for each core, up to `cpus`. Siblings share the vector units and the path to memory,
+  // which are what limits the kernels.
+  int ThreadsFor(int cpus) const;
   // By NUMA node. One that is only more memory for another's CPUs is left out.
   std::map<int, cpu_set_t> Nodes() const;
   // Moves every thread of this process. If it fails, errno says why.
@@ -30,6 +33,9 @@ class Topology {
   hwloc_topology* topology_ = nullptr;
   bool loaded_ = false;
 };
+
+// For the CPUs that this process may use.
+int DefaultThreads();
 
 }  // namespace shoal::cpu
 

@@ -16,5 +16,6 @@ foreach(set IN LISTS kernel_sets)
 endforeach()
 
 if(TARGET shoal_kernels_avx2 AND NOT SHOAL_SANITIZE)
+  add_subdirectory(models)
   add_subdirectory(simde)
 endif()

@@ -36,6 +36,28 @@ TEST(ThreadPool, WakesEveryHelper) {
   EXPECT_EQ(seen, 7);
 }
 
+TEST(ThreadPool, ASlowThreadKeepsOnlyWhatItHasClaimed) {
+  constexpr int kTasks = 256;
+  ASSERT_OK_AND_ASSIGN(const auto pool, cpu::ThreadPool::Start(4));
+  std::atomic<int> by_others = 0;
+  std::atomic<int> by_slow = 0;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  // Its first claim is an eighth of its stretch.
+  constexpr int kClaim = 1 + kTasks / 4 / 8;
+  pool->Run(kTasks, INT64_MAX, [&](int64_t /*task*/, int thread) {
+    ++(thread == 0 ? by_slow : by_others);
+    while (thread == 0 && by_others < kTasks - kClaim &&
+           std::chrono::steady_clock::now() < deadline)
+      std::this_thread::yield();
+  });
+  EXPECT_LE(by_slow, kClaim);
+}
+
+TEST(Topology, GivesOneThreadToEachCore) {
+  EXPECT_EQ(cpu::Topology("core:8 pu:2").ThreadsFor(16), 8);
+  EXPECT_EQ(cpu::Topology("core:8 pu:2").ThreadsFor(3), 3);
+}
+
 TEST(ThreadPinning, PinsOnlyThreadsThatFillTheCpusOrTheirCores) {
   const std::vector<cpu_set_t> host = cpu::Topology("core:3 pu:2").Cores();
   cpu_set_t allowed = {};

@@ -42,6 +42,7 @@ class TestSource final : public WeightSource {
     {
       const absl::MutexLock lock(&mutex_);
       ++begun_;
+      first_read.emplace(tensor.offset, ++clock_);
       const auto gathered = [this] { return begun_ >= gather; };
       if (!mutex_.AwaitWithTimeout(absl::Condition(&gathered), absl::Minutes(1))) fails = true;
     }
@@ -51,6 +52,11 @@ class TestSource final : public WeightSource {
     return absl::OkStatus();
   }
 
+  void ReadAhead(const TensorRef& matrix) override { first_hint.emplace(matrix.offset, ++clock_); }
+
+  // By offset, on a clock that counts calls.
+  std::map<uint64_t, int> first_hint;
+  std::map<uint64_t, int> first_read;
   std::atomic<int> gather = 0;
   std::atomic<bool> fails = false;
   std::atomic<bool> damages = false;
@@ -59,6 +65,7 @@ class TestSource final : public WeightSource {
   std::unique_ptr<WeightSource> files_;
   absl::Mutex mutex_;
   int begun_ = 0;
+  int clock_ = 0;
 };
 
 // The result, logits and all, of positions [first, end) of a fixed text.
@@ -239,6 +246,43 @@ TEST(ExpertCache, GivesTheBitsAndTheDigestOfResidentExpertsAtAnySize) {
     }
     EXPECT_EQ(cached.TakeUsage()->cache_misses > 0, bytes > 0);
   }
+}
+
+TEST(ExpertCache, GuessesTheNextLayersExpertsWithoutChangingABit) {
+  const TempDir dir;
+  ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice({}));
+  int in_vain = 0;
+  int confirmed = 0;
+  for (const std::string& architecture : FamilyModels()) {
+    ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir, {.architecture = architecture}));
+    if (spec.first_moe() == nullptr) continue;
+    const Slice whole = WholeLayers(spec, 0, spec.layers.size());
+    TestSource source(spec);
+    ModelRunner resident(spec, source, *device);
+    ModelRunner cached(spec, source, *device);
+    Apply(resident, whole);
+    Apply(cached, Cached(whole, LeastExpertCacheBytes(spec)));
+    for (int position = 0; position < 4; ++position) {
+      source.first_hint.clear();
+      source.first_read.clear();
+      EXPECT_EQ(*RunStep(cached, position, position + 1),
+                *RunStep(resident, position, position + 1))
+          << architecture;
+      // A hint is a guess if it came before a read for an earlier layer.
+      int last_read = 0;
+      for (const LayerSpec& layer : spec.layers) {
+        if (layer.moe() == nullptr) continue;
+        const int earlier = last_read;
+        for (const FfnTensors& expert : layer.moe()->experts) {
+          const int hint = source.first_hint[expert.down.offset];
+          const int read = source.first_read[expert.down.offset];
+          if (hint > 0 && hint < earlier) ++(read > 0 ? confirmed : in_vain);
+          last_read = std::max(last_read, read);
+        }
+      }
+    }
+  }
+  EXPECT_GT(confirmed, in_vain);
 }
 
 TEST(ExpertCache, KeepsWhatComesRoundAgainAndWhatIsHot) {

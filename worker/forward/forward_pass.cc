@@ -246,6 +246,21 @@ absl::Status ForwardPass::RunRoutedExperts() {
   return host->RunStreamed(layer_, batch);
 }
 
+// A wide step needs most of the experts anyway.
+absl::Status ForwardPass::ExpectNextExperts() {
+  constexpr int kMostRows = 8;
+  ExpertCache* cache = runner_.weights().expert_cache();
+  const int next = layer_ + 1;
+  if (cache == nullptr || rows_ > kMostRows || next == runner_.slice().end_layer ||
+      !runner_.slice().experts.contains(next)) {
+    return absl::OkStatus();
+  }
+  SHOAL_ASSIGN_OR_RETURN(const std::span<const int32_t> routes,
+                         runner_.scratch().Fetch(GuessNextRoutes(runner_, layer_, batch_)));
+  cache->Expect(next, routes);
+  return absl::OkStatus();
+}
+
 absl::Status ForwardPass::AdvanceLayer() {
   const ModelSpec& spec = runner_.spec();
   if (!routed_) {
@@ -258,6 +273,7 @@ absl::Status ForwardPass::AdvanceLayer() {
       RunFfn(runner_, layer_++, batch_);
       return absl::OkStatus();
     }
+    SHOAL_RETURN_IF_ERROR(ExpectNextExperts());
     RouteToExperts(runner_, layer_, batch_);
     runner_.RecordTime(Activity::kLayers);
     routed_ = true;

@@ -82,6 +82,7 @@ class ForwardPass {
   void DescribeSlots();
   absl::Status RunDecodeStep();
   absl::Status RunLayer();
+  absl::Status ExpectNextExperts();
   absl::Status AdvanceLayer();
   absl::Status RunRoutedExperts();
   void FlagRows();

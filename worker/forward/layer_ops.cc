@@ -126,6 +126,18 @@ void RouteToExperts(ModelRunner& runner, int index, const Batch& batch) {
   runner.device().CountRoutes(routes, weights, runner.expert_counts(index));
 }
 
+DeviceSpan<const int32_t> GuessNextRoutes(ModelRunner& runner, int index, const Batch& batch) {
+  const Layer next(runner, index + 1, batch);
+  const Moe& moe = *next->ffn->AsMoe();
+  const size_t count = batch.residual.rows * moe.spec().routing.top_k;
+  const DeviceSpan<int32_t> routes = batch.buffers->routes.first(count);
+  NormalizeForFfn(runner, index + 1, batch);
+  moe.Route(next.ContextFor(moe), runner.scratch().expert_input, routes,
+            batch.buffers->route_weights.first(count));
+  NormalizeForFfn(runner, index, batch);
+  return routes;
+}
+
 ExpertBatch ExpertBatchOf(ModelRunner& runner, int layer, int rows, const BatchBuffers& buffers) {
   const MoeSpec& moe = MoeOf(runner, layer);
   const int top_k = moe.routing.top_k;

@@ -30,6 +30,8 @@ void RunFfn(ModelRunner& runner, int index, const Batch& batch);
 // and the last. Fills the batch's routes and weights, and the scratch's expert_input, and counts
 // the routes.
 void RouteToExperts(ModelRunner& runner, int index, const Batch& batch);
+// Before that: what the next layer's router would choose now, which is close to what it will.
+DeviceSpan<const int32_t> GuessNextRoutes(ModelRunner& runner, int index, const Batch& batch);
 // From expert_input to the batch's expert_outputs. It has no slots.
 ExpertBatch ExpertBatchOf(ModelRunner& runner, int layer, int rows, const BatchBuffers& buffers);
 void CombineExperts(ModelRunner& runner, int index, const Batch& batch);

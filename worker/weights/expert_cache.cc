@@ -18,6 +18,8 @@ constexpr float kLeastUseRate = 1e-6F;
 // prompt that needs every expert passes through a few slots and leaves the others in place.
 constexpr size_t kMostWaveReads = 32;
 constexpr size_t kWavesPerPool = 4;
+// The page cache holds what is read ahead, and may have little room.
+constexpr size_t kMostBytesAhead = 32 << 20;
 
 }  // namespace
 
@@ -25,7 +27,7 @@ absl::StatusOr<std::unique_ptr<ExpertCache>> ExpertCache::Create(const ModelSpec
                                                                  WeightSource& source,
                                                                  Device& device,
                                                                  const ExpertCacheSizes& sizes) {
-  auto cache = absl::WrapUnique(new ExpertCache(spec, device, sizes));
+  auto cache = absl::WrapUnique(new ExpertCache(spec, source, device, sizes));
   SHOAL_ASSIGN_OR_RETURN(cache->memory_, device.Allocate(sizes.device_bytes()));
   SHOAL_RETURN_IF_ERROR(TestMemory(device, cache->memory_.bytes()));
   SHOAL_ASSIGN_OR_RETURN(cache->reader_, TensorReader::Start(source, device, nullptr));
@@ -36,6 +38,7 @@ absl::StatusOr<std::unique_ptr<ExpertCache>> ExpertCache::Create(const ModelSpec
     for (size_t i = 0; i < count; ++i, next += bytes) cache->pools_[bytes].push_back({next});
   }
   cache->wanted_.reserve(sizes.table / sizeof(std::byte*));
+  cache->expected_.reserve(sizes.table / sizeof(std::byte*));
   cache->table_.reserve(sizes.table / sizeof(std::byte*));
   cache->misses_.reserve(kMostWaveReads);
   return cache;
@@ -63,6 +66,7 @@ absl::Status ExpertCache::Serve(const Slice& slice, ExpertReceipts& receipts,
 }
 
 void ExpertCache::Retarget(const Slice& slice) {
+  expected_.clear();
   wanted_.clear();
   for (auto& [index, layer] : layers_) {
     for (Expert& expert : layer.experts) expert.layer = nullptr;
@@ -113,6 +117,26 @@ const std::byte* ExpertCache::SlotOf(int layer, int expert) const {
   return slot == nullptr ? nullptr : slot->data;
 }
 
+void ExpertCache::Expect(int layer, std::span<const int32_t> routes) {
+  expected_layer_ = layer;
+  expected_.clear();
+  for (const int32_t route : routes) {
+    if (route >= 0 && std::ranges::count(expected_, route) == 0) expected_.push_back(route);
+  }
+}
+
+void ExpertCache::ReadAhead(int layer, std::span<const int> experts) {
+  size_t bytes = 0;
+  for (const int index : experts) {
+    const Expert& expert = layers_.at(layer).experts[index];
+    if (expert.layer == nullptr || expert.slot != nullptr) continue;
+    const FfnTensors& ffn = spec_.layers[layer].moe()->experts[index];
+    for (const TensorRef* matrix : {&ffn.gate, &ffn.up, &ffn.down}) source_.ReadAhead(*matrix);
+    bytes += ffn.shape().slot_bytes();
+    if (bytes >= kMostBytesAhead) break;
+  }
+}
+
 void ExpertCache::Want(int layer, std::span<const int32_t> routes, Usage& usage) {
   layer_ = layer;
   wanted_.clear();
@@ -140,6 +164,9 @@ absl::StatusOr<DeviceSpan<const std::byte* const>> ExpertCache::NextWave(Scratch
     Expert& expert = layer.experts[index];
     expert.pinned = expert.slot != nullptr;
   }
+  ReadAhead(layer_, wanted_);
+  ReadAhead(expected_layer_, expected_);
+  expected_.clear();
   const absl::Status read = ReadMisses(layer);
   table_.assign(layer.experts.size(), nullptr);
   std::erase_if(wanted_, [&](int index) {

@@ -42,6 +42,8 @@ class ExpertCache {
   // Null unless the expert is on the device.
   const std::byte* SlotOf(int layer, int expert) const;
 
+  // The next wave, of any layer, also begins to read these from the disk, behind its own.
+  void Expect(int layer, std::span<const int32_t> routes);
   // Sets the experts for NextWave to go through: those of `routes` that are served here.
   void Want(int layer, std::span<const int32_t> routes, Usage& usage);
   bool wanting() const { return !wanted_.empty(); }
@@ -73,18 +75,21 @@ class ExpertCache {
     Receipt receipt;
   };
 
-  ExpertCache(const ModelSpec& spec, Device& device, const ExpertCacheSizes& sizes)
-      : spec_(spec), device_(device), sizes_(sizes) {}
+  ExpertCache(const ModelSpec& spec, WeightSource& source, Device& device,
+              const ExpertCacheSizes& sizes)
+      : spec_(spec), source_(source), device_(device), sizes_(sizes) {}
 
   void Retarget(const Slice& slice);
   absl::Status Warm(int layer, const std::vector<int>& experts, size_t share,
                     uint64_t progress_bytes, TensorReader& reader);
   Slot* ChooseVictim(const Layer& current) const;
+  void ReadAhead(int layer, std::span<const int> experts);
   absl::Status ReadMisses(Layer& layer);
   static void Bind(Expert& expert, Slot& slot);
   static void Evict(Expert& expert);
 
   const ModelSpec& spec_;
+  WeightSource& source_;
   Device& device_;
   const ExpertCacheSizes sizes_;
   Allocation memory_;
@@ -95,6 +100,8 @@ class ExpertCache {
 
   int layer_ = 0;
   std::vector<int> wanted_;
+  int expected_layer_ = 0;
+  std::vector<int> expected_;
   std::vector<Miss> misses_;
   std::vector<const std::byte*> table_;
 };

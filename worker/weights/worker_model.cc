@@ -89,6 +89,11 @@ class OwnCopy final : public ChunkedModel {
     return ChunkedModel::Resume(key);
   }
 
+  void ReadAhead(const TensorRef& matrix) override {
+    parts_[matrix.file].file.ReadAhead(matrix.offset,
+                                       matrix.stored_row_bytes() * matrix.rows * matrix.row_step);
+  }
+
   // All are asked for at once, so that the disk works on them together. To compare them with the
   // coordinator's would cost a round trip for each.
   absl::Status ReadScattered(std::span<const Chunk> chunks, std::span<std::byte> out) override {

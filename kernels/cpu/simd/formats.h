@@ -266,6 +266,12 @@ struct Fp4K {
   }
 };
 
+template <typename... Formats>
+struct FormatList {};
+
+using BlockFormats = FormatList<Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Iq4Nl, Mxfp4, Q2K, Q3K, Q4K, Q5K, Q6K,
+                                Iq4Xs, Fp4K, Q2B>;
+
 }  // namespace shoal::cpu::SHOAL_KERNEL_SET
 
 #endif  // SHOAL_KERNELS_CPU_SIMD_FORMATS_H_

@@ -156,6 +156,8 @@ struct Iq3S : LooseScale<DType::kIQ3_S> {
   }
 };
 
+using GridFormats = FormatList<Iq1S, Iq1M, Iq2Xxs, Iq2Xs, Iq2S, Iq3Xxs, Iq3S>;
+
 }  // namespace shoal::cpu::SHOAL_KERNEL_SET
 
 #endif  // SHOAL_KERNELS_CPU_SIMD_GRID_FORMATS_H_

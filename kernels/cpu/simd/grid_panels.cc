@@ -4,8 +4,6 @@
 
 namespace shoal::cpu::SHOAL_KERNEL_SET {
 
-PanelKernel GridPanel(DType type) {
-  return KernelAmong<Iq1S, Iq1M, Iq2Xxs, Iq2Xs, Iq2S, Iq3Xxs, Iq3S>(type);
-}
+PanelKernel GridPanel(DType type) { return KernelAmong<OnVectors>(GridFormats(), type); }
 
 }  // namespace shoal::cpu::SHOAL_KERNEL_SET

@@ -9,6 +9,7 @@ namespace shoal::cpu::SHOAL_KERNEL_SET {
 PanelKernel FloatPanel(DType type);
 PanelKernel BlockPanel(DType type);
 PanelKernel GridPanel(DType type);
+PanelKernel TilePanel(DType type);
 void RunPortable(size_t kind, const void* op, int row, int part);
 extern const RowKernels kRowKernels;
 extern const AttentionKernels kAttentionKernels;

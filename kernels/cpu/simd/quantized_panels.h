@@ -82,6 +82,11 @@ SHOAL_INLINE Scales UnpackScales(Block block) {
   }
 }
 
+template <DotForm kForm>
+SHOAL_INLINE Words FactorOf(const Part& part, int run) {
+  return kForm.block_values == kPartValues ? DotFactor(Words{} + 1) : part.factors[run];
+}
+
 // Adds part `index` of each token's block, times each vector's weights, to `sums`.
 template <DotForm kForm, int kTokens, int kVectors>
 SHOAL_INLINE void AddPart(const Part (&parts)[kVectors],
@@ -99,9 +104,7 @@ SHOAL_INLINE void AddPart(const Part (&parts)[kVectors],
         for (int v = 0; v < kVectors; ++v) {
           dots[t][v] = DotBytes<kForm.wide>(dots[t][v], parts[v].codes[step], inputs);
           if (step + 1 < first + kForm.steps) continue;
-          const Words factor = kForm.block_values == kPartValues ? DotFactor(Words{} + 1)
-                                                                 : parts[v].factors[first / 4];
-          sums[t][v] = AddDot(sums[t][v], dots[t][v], factor);
+          sums[t][v] = AddDot(sums[t][v], dots[t][v], FactorOf<kForm>(parts[v], first / 4));
         }
       }
     }
@@ -228,9 +231,10 @@ void UnpackStrip(const std::byte* weights, int lane, int blocks, int vector, Str
   }
 }
 
-template <DotForm kForm, int kTokens>
-void MultiplyStrip(const Strip& strip, const std::byte* const* inputs, int first_block, int blocks,
-                   float* out) {
+// add_part(x, block, index, dots) does what AddPart does.
+template <DotForm kForm, int kTokens, typename PartAdder>
+SHOAL_INLINE void SumStrip(const Strip& strip, const std::byte* const* inputs, int first_block,
+                           int blocks, float* out, const PartAdder& add_part) {
   using Input = ActivationBlock<kForm.block_values>;
   constexpr int kParts = kForm.block_values / kPartValues;
   const Input* x[kTokens];
@@ -240,8 +244,7 @@ void MultiplyStrip(const Strip& strip, const std::byte* const* inputs, int first
   for (size_t block = 0; block < (kParts == 1 ? blocks : 1); ++block) {
     Words dots[kTokens][2] = {};
 #pragma GCC unroll 1
-    for (size_t index = 0; index < kParts; ++index)
-      AddPart<kForm>(strip.parts[block + index], x, block, index, dots);
+    for (size_t index = 0; index < kParts; ++index) add_part(x, block, index, dots);
     SHOAL_UNROLL
     for (int t = 0; t < kTokens; ++t) {
       SHOAL_UNROLL
@@ -260,15 +263,28 @@ void MultiplyStrip(const Strip& strip, const std::byte* const* inputs, int first
   AddSpan(span, first_block == 0, out);
 }
 
+template <DotForm kForm, int kTokens>
+void MultiplyStrip(const Strip& strip, const std::byte* const* inputs, int first_block, int blocks,
+                   float* out) {
+  SumStrip<kForm, kTokens>(strip, inputs, first_block, blocks, out,
+                           [&](const auto& x, size_t block, size_t index, auto& dots)
+                               SHOAL_INLINE_LAMBDA {
+                                 AddPart<kForm>(strip.parts[block + index], x, block, index, dots);
+                               });
+}
+
 using StripUnpacker = void (*)(const std::byte* weights, int lane, int blocks, int vector,
                                Strip& strip);
 
-template <DotForm kForm>
-void MultiplyByStrips(const Panel& panel, StripUnpacker unpack, int block_bytes) {
+// Calls multiply(strip, first block, blocks, out, fetch), which calls fetch() for each tile of
+// kTileTokens.
+template <DotForm kForm, int kTileTokens, typename Multiply>
+SHOAL_INLINE void ForEachStrip(const Panel& panel, StripUnpacker unpack, int block_bytes,
+                               const Multiply& multiply) {
   constexpr int kSpanBlocks = kSpanInputs / kForm.block_values;
   const int span_bytes = kSpanBlocks * block_bytes;
   // Each tile fetches its share of a later strip: all at once, the core would stall.
-  const int tiles = CeilDiv<int>(panel.tokens, kByteTileTokens);
+  const int tiles = CeilDiv<int>(panel.tokens, kTileTokens);
   const int share = (span_bytes / tiles / kCacheLine + 1) * kCacheLine;
   Strip strip;
   for (int block = 0; block * kForm.block_values < panel.cols; block += kSpanBlocks) {
@@ -281,40 +297,53 @@ void MultiplyByStrips(const Panel& panel, StripUnpacker unpack, int block_bytes)
       for (int v = 0; v < 2; ++v)
         unpack(groups[v], (vector + v) % kGroupVectors * kLanes, blocks, v, strip);
       int fetched = 0;
-      ForEachTile<kByteTileTokens>(0, panel.tokens, [&]<int kTokens>(int token) {
+      multiply(strip, block, blocks, panel.out + vector * kLanes, [&]() SHOAL_INLINE_LAMBDA {
         for (const int end = Min(fetched + share, span_bytes); fetched < end;
              fetched += kCacheLine) {
           Prefetch(groups[0], ahead + fetched);
           if (kGroupVectors == 1) Prefetch(groups[1], ahead + fetched);
         }
-        MultiplyStrip<kForm, kTokens>(strip, panel.inputs + token, block, blocks,
-                                      panel.out + token * kPanelRows + vector * kLanes);
       });
     }
   }
 }
 
-template <typename Format>
-void MultiplyPanel(const Panel& panel) {
-  if (panel.tokens == 1) return MultiplyByStream<Format, 1>(panel, 0);
-  if constexpr (!Format::kCodes.from_grid) {
-    if (panel.tokens <= kMostStreamedTokens) {
-      int token = 0;
-      for (; token + 2 < panel.tokens; token += kStreamTokens)
-        MultiplyByStream<Format, kStreamTokens>(panel, token);
-      if (token + 2 == panel.tokens) MultiplyByStream<Format, 2>(panel, token);
-      if (token + 1 == panel.tokens) MultiplyByStream<Format, 1>(panel, token);
-      return;
-    }
-  }
-  MultiplyByStrips<kDotForm<Format>>(panel, UnpackStrip<Format>, kGroupBlockBytes<Format>);
+template <DotForm kForm>
+void MultiplyByStrips(const Panel& panel, StripUnpacker unpack, int block_bytes) {
+  ForEachStrip<kForm, kByteTileTokens>(
+      panel, unpack, block_bytes,
+      [&](const Strip& strip, int block, int blocks, float* out, const auto& fetch) {
+        ForEachTile<kByteTileTokens>(0, panel.tokens, [&]<int kTokens>(int token) {
+          fetch();
+          MultiplyStrip<kForm, kTokens>(strip, panel.inputs + token, block, blocks,
+                                        out + token * kPanelRows);
+        });
+      });
 }
 
+template <typename Format>
+struct OnVectors {
+  static void Multiply(const Panel& panel) {
+    if (panel.tokens == 1) return MultiplyByStream<Format, 1>(panel, 0);
+    if constexpr (!Format::kCodes.from_grid) {
+      if (panel.tokens <= kMostStreamedTokens) {
+        int token = 0;
+        for (; token + 2 < panel.tokens; token += kStreamTokens)
+          MultiplyByStream<Format, kStreamTokens>(panel, token);
+        if (token + 2 == panel.tokens) MultiplyByStream<Format, 2>(panel, token);
+        if (token + 1 == panel.tokens) MultiplyByStream<Format, 1>(panel, token);
+        return;
+      }
+    }
+    MultiplyByStrips<kDotForm<Format>>(panel, UnpackStrip<Format>, kGroupBlockBytes<Format>);
+  }
+};
+
 // Null if none of the formats is that type's.
-template <typename... Formats>
-PanelKernel KernelAmong(DType type) {
+template <template <typename> typename Way, typename... Formats>
+PanelKernel KernelAmong(FormatList<Formats...> /*formats*/, DType type) {
   PanelKernel kernel = nullptr;
-  ((kernel = type == Formats::kType ? MultiplyPanel<Formats> : kernel), ...);
+  ((kernel = type == Formats::kType ? Way<Formats>::Multiply : kernel), ...);
   return kernel;
 }
 
