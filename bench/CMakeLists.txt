@@ -11,6 +11,10 @@ add_executable(machine_limits machine_limits.cc)
 target_link_libraries(machine_limits PRIVATE shoal_kernels)
 add_executable(model_work model_work.cc)
 target_link_libraries(model_work PRIVATE shoal_model)
+add_executable(step_bench local_run.cc step_bench.cc)
+target_link_libraries(step_bench PRIVATE shoal_local_model nlohmann_json::nlohmann_json)
+add_library(skip_prompt MODULE skip_prompt.cc)
+target_link_libraries(skip_prompt PRIVATE ${CMAKE_DL_LIBS})
 
 # For bench/compare and bench/model_bench.py.
 add_executable(write_wide_model write_wide_model.cc)

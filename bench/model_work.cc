@@ -37,7 +37,9 @@ nlohmann::json WorkOf(const LayerSpec& layer) {
     if (state.kind == StateKind::kRecurrent) continue;
     const CacheWork cache = CacheWorkOf(state, KvType::kF16);
     caches.push_back(
-        {{"position", Work{cache.bytes, cache.multiply_adds}.Json()}, {"reach", cache.reach}});
+        {{"bytes", {{"f16", cache.bytes}, {"q8_0", CacheWorkOf(state, KvType::kQ8_0).bytes}}},
+         {"multiply_adds", cache.multiply_adds},
+         {"reach", cache.reach}});
   }
   Work ffn;
   Work expert;

@@ -10,12 +10,14 @@ from pathlib import Path
 from comparison.engines import Peer, Shoal
 from comparison.limits import Machine
 from comparison.report import header, line
-from comparison.suites import MODELS, Suites
+from comparison.suites import MANY_THREADS, MODELS, SPARSE_MODEL, Suites
 
 COMPARED = (
     "single",
     "concurrent",
+    "trained",
     "deep",
+    "disk",
     "shards",
     "stages",
     "rpc",
@@ -39,11 +41,11 @@ def parse_flags() -> argparse.Namespace:
     add("--ik", type=whole_path, metavar="BIN", help="the folder of ik_llama.cpp's programs")
     add("--build", type=whole_path, default=BUILD, help="Shoal's build")
     add("--threads", type=int, default=2, help="for each engine in all; an even number")
-    add("--rounds", type=int, default=3, help="turns that each engine takes")
+    add("--rounds", type=int, default=5, help="turns that each engine takes")
     add("--depth", type=int, default=8192, help="tokens in a long prompt")
-    suites = (*COMPARED, "growth")
+    suites = (*COMPARED, "growth", "threads")
     add("--suites", nargs="+", choices=suites, default=suites)
-    add("--models", nargs="+", choices=MODELS, default=MODELS, help="for single and deep")
+    add("--models", nargs="+", choices=MODELS, default=MODELS, help="for single, deep and threads")
     flags = parser.parse_args()
     if flags.threads < 2 or flags.threads % 2:
         parser.error("--threads must be even, so that two workers can share them")
@@ -58,11 +60,16 @@ def parse_flags() -> argparse.Namespace:
 def compare(flags: argparse.Namespace) -> None:
     peers = []
     if flags.ik:
-        peers.append(Peer("ik_llama.cpp", flags.ik, flags.threads, ("-rtr", "1"), ("-rtr",)))
+        deep = ("-n", "0", "-gp", "{depth},{tokens}", "-w", "0")
+        repack = ("-rtr", "1")
+        peers.append(
+            Peer("ik_llama.cpp", flags.ik, flags.threads, repack, ("-rtr",), depth_flags=deep, lacks=(SPARSE_MODEL,))
+        )
     if flags.llama_cpp:
+        deep_too = ("-n", "{tokens}", "-d", "{depth}")
         copied = ("-lm", "none")  # Not mapped, so that the weights get huge pages.
         peers.append(
-            Peer("llama.cpp", flags.llama_cpp, flags.threads, ("--no-warmup", *copied), copied)
+            Peer("llama.cpp", flags.llama_cpp, flags.threads, ("--no-warmup", *copied), copied, depth_flags=deep_too)
         )
     machine = Machine.measure(flags.build, flags.threads)
     print(
@@ -77,6 +84,7 @@ def compare(flags: argparse.Namespace) -> None:
     for names, titles in (
         (COMPARED, ("Work", "Shoal", "Against", "Ratio to the fastest", "Share of the limit")),
         (("growth",), ("Growth", "Work", "Time", "Peak memory")),
+        (("threads",), (f"{MANY_THREADS} threads", "Barriers a layer", "Serial work", "Busy")),
     ):
         if wanted := [name for name in names if name in flags.suites]:
             print("\n" + header(*titles))

@@ -1,6 +1,7 @@
 """How each engine is started, and how its own benchmark is run."""
 
 import contextlib
+import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from comparison.server import Server, free_port, running
 
 PREFILL_TOKENS = 512
 DECODE_TOKENS = 64
+DEEP_TOKENS = 16
+PEER_STEP_TOKENS = 512
 # Shoal asks for huge pages, so its peers get them too.
 WITH_HUGE_PAGES = ("env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
 
@@ -109,6 +112,24 @@ class DistantShard(Shoal):
 
 
 @dataclass(frozen=True)
+class OnDisk(Shoal):
+    """One worker that may hold an eighth of the model."""
+
+    @contextlib.contextmanager
+    def serve(self, model: Model, room: Room, grpc_port: int = 0) -> Iterator[Server]:
+        port, probes = grpc_port or free_port(), free_port()
+        words = ("coordinator", model.path, "--allow-disk", "--step-tokens", 32)
+        worker = [
+            *(self.program, "worker", "--device", "cpu", "--threads", self.threads),
+            *("--join", f"127.0.0.1:{port}", "--memory", model.path.stat().st_size // 8),
+            *("--drain-timeout", 0, "--probes", f"127.0.0.1:{probes}"),
+        ]
+        with self._host(words, room, port, "/livez") as server, running(worker, probes, "/livez"):
+            server.wait_for("/readyz")
+            yield server
+
+
+@dataclass(frozen=True)
 class Peer:
     """llama.cpp, or a fork of it."""
 
@@ -118,6 +139,8 @@ class Peer:
     bench_flags: tuple[str, ...] = ()
     server_flags: tuple[str, ...] = ()
     rpc_servers: int = 0  # That share the threads, and hold all of the model.
+    depth_flags: tuple[str, ...] = ()  # To decode {tokens} at {depth}, with no warm-up.
+    lacks: tuple[str, ...] = ()  # Models that it cannot run.
 
     @contextlib.contextmanager
     def serve(self, model: Model, room: Room) -> Iterator[Server]:
@@ -143,6 +166,18 @@ class Peer:
         )
         # The first run warms up, as in Shoal's.
         return Rates(prefill["samples_ts"][-1], decode["samples_ts"][-1])
+
+    def deep(self, build: Path, model: Model, depth: int, kv_type: str) -> float:
+        (decode,) = json_of(
+            *WITH_HUGE_PAGES,
+            f"LD_PRELOAD={build / 'bench/libskip_prompt.so'}",
+            f"SKIP_PROMPT_GRAPHS={math.ceil(depth / PEER_STEP_TOKENS)}",
+            *(self.folder / "llama-bench", "-m", model.path, "-t", self.threads, "-o", "json"),
+            *("-p", 0, "-r", 1, "-ub", PEER_STEP_TOKENS, "-ctk", kv_type, "-ctv", kv_type),
+            *(flag.format(depth=depth, tokens=DEEP_TOKENS) for flag in self.depth_flags),
+            *self.bench_flags,
+        )
+        return float(decode["samples_ts"][0])
 
     def _start_rpc_server(self, stack: contextlib.ExitStack) -> int:
         program = next(self.folder.glob("*rpc-server"), None)

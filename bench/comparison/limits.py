@@ -1,7 +1,12 @@
 """The shortest time in which this machine could do a piece of work."""
 
 import json
+import mmap
+import os
+import random
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,13 +50,38 @@ class Machine:
         return work.products / self.int8_multiply_adds + work.attention / self.multiply_adds
 
 
+def drop_from_page_cache(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def disk_rate(path: Path) -> float:
+    """Bytes a second, for random reads of 1 MiB from 16 threads, past the page cache."""
+    size, threads, reads = 1 << 20, 16, 64
+    places = range(0, path.stat().st_size - size, size)
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECT)
+
+    def read(_thread: int) -> int:
+        with mmap.mmap(-1, size) as aligned:
+            return sum(os.preadv(descriptor, [aligned], at) for at in random.choices(places, k=reads))
+
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            began = time.perf_counter()
+            return sum(pool.map(read, range(threads))) / (time.perf_counter() - began)
+    finally:
+        os.close(descriptor)
+
+
 class Model:
     def __init__(self, build: Path, path: Path) -> None:
         self.path = path
         self._work = json_of(build / "bench/model_work", path)
         self.vocab: int = self._work["vocab"]
+        self.expert_bytes: float = self._work["layers"][-1]["expert"]["bytes"]
 
-    def step(self, sequences: int = 1, tokens: int = 1, context: int = 0) -> Work:
+    def step(self, sequences: int = 1, tokens: int = 1, context: int = 0, kv_type: str = "f16") -> Work:
         """One pass over `tokens` new tokens of each sequence, with even routing."""
         layers, output = self._work["layers"], self._work["output"]
         read, products, attention = output["bytes"], sequences * output["multiply_adds"], 0.0
@@ -61,9 +91,9 @@ class Model:
             products += rows * layer["mixer"]["multiply_adds"]
             for cache in layer["caches"]:
                 reach = cache["reach"] or context + tokens
-                read += sequences * min(context, reach) * cache["position"]["bytes"]
+                read += sequences * min(context, reach) * cache["bytes"][kv_type]
                 seen = min(context + tokens / 2, reach)
-                attention += rows * seen * cache["position"]["multiply_adds"]
+                attention += rows * seen * cache["multiply_adds"]
             if layer is layers[-1]:
                 rows = sequences  # Only a sequence's last row is sampled.
             experts, top_k = layer["experts"], layer["top_k"]

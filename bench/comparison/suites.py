@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import random
 import statistics
 import time
@@ -12,14 +13,16 @@ from pathlib import Path
 from comparison.chats import rewriting, writing_prose
 from comparison.engines import (
     DECODE_TOKENS,
+    DEEP_TOKENS,
     PREFILL_TOKENS,
     DistantShard,
     Engine,
+    OnDisk,
     Peer,
     Room,
     Shoal,
 )
-from comparison.limits import Machine, Model
+from comparison.limits import Machine, Model, disk_rate, drop_from_page_cache, json_of
 from comparison.report import Row, mean_cells
 from comparison.server import Server
 
@@ -29,6 +32,7 @@ Measure = Callable[[Server], float]
 MODELS = (
     "moe-q4k",
     "moe-q8",
+    "moe-iq4xs",
     "dense-q4k",
     "ds-q2k",
     "ds-iq1s",
@@ -38,7 +42,8 @@ MODELS = (
     "gemma4-q4k",
 )
 GQA_MODEL, MLA_MODEL, SPARSE_MODEL = "moe-q4k", "ds-q2k", "qwen4-q4k"
-TRAINED_MODEL = "granite"
+TRAINED_MODEL, DISK_MODEL = "granite", "moe-q8"
+MANY_THREADS = 64
 REQUESTS = 16
 # llama.cpp's best for the rewrite, of those that docs/performance.md lists.
 PEER_SPECULATION = (
@@ -64,10 +69,11 @@ class Suites:
         decode, prefill = [], []
         for name in self.names:
             model = self.model(name)
-            engines: list[Engine] = [self.shoal, *self.peers]
+            peers = self._peers_for(name)
+            engines: list[Engine] = [self.shoal, *peers]
             with self.shoal.benchmark(model) as bench:
                 rounds = [
-                    [bench(), *(peer.bench(model) for peer in self.peers)]
+                    [bench(), *(peer.bench(model) for peer in peers)]
                     for _ in range(self.rounds)
                 ]
             row = self._row(f"Decode, {name}", engines, [[r.decode for r in x] for x in rounds])
@@ -85,17 +91,61 @@ class Suites:
             row = turns(f"{REQUESTS} requests", decoding(model, REQUESTS))
         yield self._with_decode_limit(row, model, REQUESTS).cells()
 
+    def trained(self) -> Cells:
+        model = self.model(TRAINED_MODEL)
+        with self._serving([self.shoal, *self.peers], model, Room(1, 320)) as turns:
+            row = turns("The trained model through HTTP", writing_prose(1))
+        yield self._with_decode_limit(row, model, 1, context=128).cells()
+
     def deep(self) -> Cells:
-        """Decode after a long prompt, which each engine reads once and then finds in its cache."""
-        for kind, name in (("GQA", GQA_MODEL), ("MLA", MLA_MODEL), ("sparse", SPARSE_MODEL)):
-            if name not in self.names:
-                continue
-            model = self.model(name)
-            room = Room(context=self.depth + 256)
-            with self._serving([self.shoal, *self.peers], model, room) as turns:
-                work = f"Decode at {self.depth:,} tokens, {kind}"
-                row = turns(work, decoding_after(prompt_of(model, self.depth)))
-            yield self._with_decode_limit(row, model, 1, context=self.depth).cells()
+        """No engine computes the prompt, which would take hours."""
+        for kind, name, kv_types in (
+            ("GQA", GQA_MODEL, ("f16", "q8_0")),
+            ("MLA", MLA_MODEL, ("f16", "q8_0")),
+            ("sparse", SPARSE_MODEL, ("f16",)),
+        ):
+            for kv_type in kv_types if name in self.names else ():
+                model, peers = self.model(name), self._peers_for(name)
+                rounds = [
+                    [
+                        1 / self._step(model, kv_type, self.shoal.threads, self.depth)["seconds"],
+                        *(peer.deep(self.build, model, self.depth, kv_type) for peer in peers),
+                    ]
+                    for _ in range(self.rounds)
+                ]
+                work = f"Decode at {self.depth:,} tokens, {kind}, {kv_type}"
+                row = self._row(work, [self.shoal, *peers], rounds)
+                limit = 1 / self.machine.seconds(model.step(1, 1, self.depth, kv_type))
+                yield dataclasses.replace(row, limit=limit).cells()
+
+    def disk(self) -> Cells:
+        """Experts that steps needed from a cold disk. Wrong guesses and compute count against it."""
+        model = self.model(DISK_MODEL)
+
+        def megabytes(server: Server) -> float:
+            seconds, before = 0.0, metric(server, "shoal_worker_expert_cache_misses_total")
+            for _ in range(8):
+                # A few tokens seldom read an expert twice.
+                drop_from_page_cache(model.path)
+                seconds += server.seconds([prompt_of(model, 1)], 3)
+            misses = metric(server, "shoal_worker_expert_cache_misses_total") - before
+            return misses * model.expert_bytes / seconds / 1e6
+
+        with OnDisk(self.shoal.program, self.shoal.threads).serve(model, Room(1, 64)) as server:
+            rounds = [(megabytes(server), disk_rate(model.path) / 1e6) for _ in range(self.rounds)]
+        own, disk = (list(figures) for figures in zip(*rounds, strict=True))
+        yield Row("Experts from a cold disk", own, {"the disk": disk}, unit="MB/s").cells()
+
+    def threads(self) -> Cells:
+        """Counts for a decode step, which hold on any machine."""
+        for name, depth in itertools.product(self.names, (0, self.depth)):
+            counts = self._step(self.model(name), "f16", MANY_THREADS, depth, steps=1)
+            yield [
+                f"{name} at {depth:,} tokens",
+                f"{counts['barriers_per_layer']:.1f}",
+                f"{counts['serial_share']:.2%}",
+                f"{counts['busy_share']:.0%}",
+            ]
 
     def shards(self) -> Cells:
         model = self.model(GQA_MODEL)
@@ -181,9 +231,9 @@ class Suites:
         tokens = 256
 
         def milliseconds(server: Server) -> float:
-            before = busy_seconds(server)
+            before = metric(server, "shoal_worker_busy_seconds")
             seconds = server.seconds([prompt_of(model, 1)], tokens)
-            return 1000 * (seconds - (busy_seconds(server) - before)) / tokens
+            return 1000 * (seconds - (metric(server, "shoal_worker_busy_seconds") - before)) / tokens
 
         with self._serving([self.shoal], model, Room()) as turns:
             row = turns("Coordinator and links, a decode step", milliseconds)
@@ -202,6 +252,15 @@ class Suites:
 
     def model(self, name: str) -> Model:
         return Model(self.build, self.folder / f"{name}.gguf")
+
+    def _peers_for(self, name: str) -> list[Peer]:
+        return [peer for peer in self.peers if name not in peer.lacks]
+
+    def _step(
+        self, model: Model, kv_type: str, threads: int, depth: int, steps: int = DEEP_TOKENS
+    ) -> dict[str, float]:
+        program = self.build / "bench/step_bench"
+        return dict(json_of(program, model.path, kv_type, threads, depth, 1, steps))
 
     def _cost(self, model: Model, requests: int, prompt: int, reply: int) -> list[float]:
         work = model.step(requests, prompt + reply - 1)
@@ -292,16 +351,7 @@ def prefilling(model: Model, tokens: int) -> Measure:
     return lambda server: tokens / server.seconds([prompt_of(model, tokens)], 1)
 
 
-def decoding_after(prompt: list[int]) -> Measure:
-    def measure(server: Server) -> float:
-        # The difference leaves out whatever of the prompt an engine computes again.
-        first = server.seconds([[*prompt, 0]], 1)
-        return DECODE_TOKENS / (server.seconds([[*prompt, 0]], DECODE_TOKENS + 1) - first)
-
-    return measure
-
-
-def busy_seconds(server: Server) -> float:
+def metric(server: Server, name: str) -> float:
     time.sleep(1)  # Workers report a few times a second.
     lines = server.call("/metrics")[1].splitlines()
-    return sum(float(x.split()[-1]) for x in lines if x.startswith("shoal_worker_busy_seconds"))
+    return sum(float(x.split()[-1]) for x in lines if x.startswith(name))

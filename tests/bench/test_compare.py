@@ -64,7 +64,7 @@ def test_a_step_reads_the_experts_that_it_touches(suites):
     ("suite", "rows"),
     [
         ("single", ["Decode, moe-q4k", "Prefill, moe-q4k"]),
-        ("deep", ["Decode at 64 tokens, GQA"]),
+        ("deep", ["Decode at 64 tokens, GQA, f16", "Decode at 64 tokens, GQA, q8_0"]),
         ("stages", ["2 stages, 16 requests", "2 stages, prefill of 64"]),
     ],
 )
