@@ -20,6 +20,10 @@ endfunction()
 shoal_add_cuda_test(cuda_device_test
   SOURCES device_test.cc device_trials.cc launch_test.cc
   EMULATOR_SOURCES device_faults_test.cc self_test_faults_test.cc)
+# It tampers with a kernel's argument, whose header has device code too.
+set_source_files_properties(self_test_faults_test.cc PROPERTIES
+  INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/tests/emulator/include
+  COMPILE_OPTIONS "-include;tests/emulator/builtins.h;-Wno-unknown-pragmas")
 shoal_add_cuda_test(cuda_products_test
   SOURCES product_cases.cc products_test.cc ../kernels/harness.cc
   EMULATOR_SOURCES emulated_products_test.cc
