@@ -24,6 +24,12 @@ PanelKernel KernelFor(const KernelSet& kernels, DType type) {
   return kernel != nullptr ? kernel : kernels.grid_panel(type);
 }
 
+// A panel's biases lie apart from its weights, and would else be waited for after them.
+void FetchBias(const void* bias, int first_row) {
+  for (int row = 0; row < kPanelRows; row += kRowGroup)
+    __builtin_prefetch(static_cast<const float*>(bias) + first_row + row);
+}
+
 // Cuts `count` routes to one expert into runs of nearly equal length.
 int AppendRuns(const std::byte* slot, int first, int count, ExpertRun* runs) {
   const int64_t pieces = CeilDiv(count, kPanelTokens);
@@ -188,10 +194,11 @@ void Products::MatMul(View x, std::span<const Product> products, DeviceBytes wor
 
       TokenInputs rows;
       for (int t = 0; t < tokens; ++t) rows[t] = plan.input.at(first_token + t, head);
+      const int first = plan.multiplier.FirstRow(panel);
+      if (!product.bias.empty()) FetchBias(product.bias.data + head * product.matrix.rows, first);
       PanelOutput out;
       plan.multiplier.Multiply(product.matrix.data + head * plan.head_bytes, panel, rows, tokens,
                                out);
-      const int first = plan.multiplier.FirstRow(panel);
       const int outputs = plan.multiplier.RowsIn(panel);
       for (int t = 0; t < tokens; ++t) {
         if (!product.bias.empty()) {
@@ -247,6 +254,10 @@ void Products::RunFfn(const FfnJob& job, const Store& store) const {
       gate_rows[t] = job.gate_input.at(row);
       up_rows[t] = job.up_input.at(row);
     }
+    if (shape.biased) {
+      FetchBias(run.slot + gate_bias, gate.FirstRow(panel));
+      FetchBias(run.slot + up_bias, gate.FirstRow(panel));
+    }
     PanelOutput gates;
     PanelOutput ups;
     gate.Multiply(run.slot, panel, gate_rows, run.count, gates);
@@ -270,6 +281,7 @@ void Products::RunFfn(const FfnJob& job, const Store& store) const {
     const auto panel = static_cast<int>(task % down.panels());
     TokenInputs rows;
     for (int t = 0; t < run.count; ++t) rows[t] = down_input.at(run.first + t);
+    if (shape.biased) FetchBias(run.slot + down_bias, down.FirstRow(panel));
     PanelOutput out;
     down.Multiply(run.slot + down_offset, panel, rows, run.count, out);
     add_bias(run, down_bias, down.FirstRow(panel), down.RowsIn(panel), out);

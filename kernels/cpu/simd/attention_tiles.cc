@@ -1,3 +1,5 @@
+#include <type_traits>
+
 #include "common/rounding.h"
 #include "kernels/cpu/simd/kernels.h"
 #include "kernels/cpu/simd/tiles.h"
@@ -7,11 +9,16 @@ namespace {
 
 constexpr int kQ8BlockBytes = 34;
 
-// A page's keys or values as rows of halves or floats.
+// Up to so many queries, q8_0 is decoded in the registers. More share a copy in floats.
+constexpr int kMostDecodingQueries = 8;
+
+enum class RowForm { kFloats, kHalves, kKeyBlocks, kValueBlocks };
+
+// A page's keys or values as rows of 32.
 struct PageRows {
   const std::byte* data;
-  size_t stride;
-  bool halves;
+  size_t stride;  // Between rows, but for kKeyBlocks.
+  RowForm form;
   ptrdiff_t ahead = 0;  // To what is read next.
 };
 
@@ -21,6 +28,13 @@ SHOAL_INLINE Floats LoadKeys(KvType type, const std::byte* keys, int dim, int to
   const KeyBlock& block = reinterpret_cast<const KeyBlock*>(keys)[dim / 32];
   return LoadHalves(block.scales + token) *
          ToFloats(LoadSignedBytes(block.codes[dim % 32] + token));
+}
+
+// A vector of dimensions, from one position's block of q8_0.
+SHOAL_INLINE Floats LoadValues(const std::byte* block, int first) {
+  using Halves = uint16_t __attribute__((vector_size(sizeof(Floats) / 2)));
+  const Halves scales = Halves{} + Load<uint16_t>(block);
+  return LoadHalves(&scales) * ToFloats(LoadSignedBytes(block + 2 + first));
 }
 
 // A tile reads every page's keys, then every page's values. These are the distances from one of
@@ -40,11 +54,17 @@ ptrdiff_t AfterValues(const AttentionTile& tile, int page) {
   return tile.next_keys - (tile.keys[page] + tile.values_offset);
 }
 
+bool HasFewQueries(const AttentionTile& tile) {
+  return tile.end_query - tile.first_query <= kMostDecodingQueries;
+}
+
 // [dim][token]
 PageRows KeysOf(const AttentionTile& tile, int page, float* room) {
   const std::byte* keys = tile.keys[page];
   const ptrdiff_t ahead = AfterKeys(tile, page);
-  if (tile.shape.type == KvType::kF16) return {keys, kPageTokens * sizeof(uint16_t), true, ahead};
+  if (tile.shape.type == KvType::kF16)
+    return {keys, kPageTokens * sizeof(uint16_t), RowForm::kHalves, ahead};
+  if (HasFewQueries(tile)) return {keys, 0, RowForm::kKeyBlocks, ahead};
   for (int dim = 0; dim < tile.shape.key_dim; ++dim) {
     Prefetch(keys, ahead + dim * kQ8BlockBytes);
     SHOAL_UNROLL
@@ -52,7 +72,7 @@ PageRows KeysOf(const AttentionTile& tile, int page, float* room) {
       Store(LoadKeys(KvType::kQ8_0, keys, dim, token), room + dim * kPageTokens + token);
     }
   }
-  return {reinterpret_cast<const std::byte*>(room), kPageTokens * sizeof(float), false};
+  return {reinterpret_cast<const std::byte*>(room), kPageTokens * sizeof(float), RowForm::kFloats};
 }
 
 SHOAL_INLINE void Transpose(Floats (&rows)[kLanes]) {
@@ -90,7 +110,7 @@ void DecodeValues(const AttentionTile& tile, int page, int first, float* room) {
           const std::byte* block =
               values + ((token + j) * shape.value_dim + first) / 32 * kQ8BlockBytes;
           Prefetch(block, ahead);
-          rows[j] = FromHalves(SplatWord(block)) * ToFloats(LoadSignedBytes(block + 2 + i));
+          rows[j] = LoadValues(block, i);
         }
       } else if (lanes > 0) {
         SHOAL_UNROLL
@@ -110,10 +130,15 @@ PageRows ValuesOf(const AttentionTile& tile, int page, int first, float* room) {
   const KvShape& shape = tile.shape;
   if (shape.type == KvType::kF16 && !shape.values_in_keys && first + 32 <= shape.value_dim) {
     return {tile.keys[page] + tile.values_offset + first * 2, shape.value_dim * sizeof(uint16_t),
-            true, AfterValues(tile, page)};
+            RowForm::kHalves, AfterValues(tile, page)};
+  }
+  if (shape.type == KvType::kQ8_0 && !shape.values_in_keys && HasFewQueries(tile)) {
+    return {tile.keys[page] + tile.values_offset + first / 32 * kQ8BlockBytes,
+            static_cast<size_t>(shape.value_dim / 32 * kQ8BlockBytes), RowForm::kValueBlocks,
+            AfterValues(tile, page)};
   }
   DecodeValues(tile, page, first, room);
-  return {reinterpret_cast<const std::byte*>(room), 32 * sizeof(float), false};
+  return {reinterpret_cast<const std::byte*>(room), 32 * sizeof(float), RowForm::kFloats};
 }
 
 // Rows of floats, one for each query.
@@ -122,16 +147,41 @@ struct QueryRows {
   int stride;
 };
 
+// For two vectors of each row, from `lane` on.
+template <RowForm kForm, int kQueries>
+SHOAL_INLINE void AccumulateRows(Floats (&sums)[kQueries][2], const float* const (&x)[kQueries],
+                                 const PageRows& rows, int lane, int first, int end) {
+  if constexpr (kForm == RowForm::kKeyBlocks) {
+    for (; first < end; first += 32) {
+      const KeyBlock& block = reinterpret_cast<const KeyBlock*>(rows.data)[first / 32];
+      const Floats scales[2] = {LoadHalves(block.scales + lane),
+                                LoadHalves(block.scales + lane + kLanes)};
+      AccumulateTile(sums, x, first, first + 32, [&](size_t i, int v) SHOAL_INLINE_LAMBDA {
+        if (v == 0) Prefetch(rows.data + i * kQ8BlockBytes, rows.ahead);
+        return scales[v] * ToFloats(LoadSignedBytes(block.codes[i - first] + lane + v * kLanes));
+      });
+    }
+  } else {
+    using Type = std::conditional_t<kForm == RowForm::kHalves, F16, F32>;
+    AccumulateTile(sums, x, first, end, [&](size_t i, int v) SHOAL_INLINE_LAMBDA {
+      const std::byte* row = rows.data + i * rows.stride;
+      const int column = lane + v * kLanes;
+      if (v == 0 && kForm != RowForm::kFloats) Prefetch(row, rows.ahead);
+      return kForm == RowForm::kValueBlocks ? LoadValues(row, column)
+                                            : Type::Widen(row + column * Type::kBytes);
+    });
+  }
+}
+
 // out[q][0..32) = (itself, or zero) + the sum in order of x[q][i] * rows[i][0..32), for i from
 // `first` to `end`.
-template <typename Type, int kQueries>
+template <RowForm kForm, int kQueries>
 void AddRowsOf(const PageRows& rows, QueryRows x, int query, int first, int end, bool from_zero,
                QueryRows out) {
   const float* factors[kQueries];
   SHOAL_UNROLL
-  for (int q = 0; q < kQueries; ++q) factors[q] = x.data + (query + q) * x.stride + first;
+  for (int q = 0; q < kQueries; ++q) factors[q] = x.data + (query + q) * x.stride;
   for (int lane = 0; lane < 32; lane += 2 * kLanes) {
-    const std::byte* column = rows.data + first * rows.stride + lane * Type::kBytes;
     float* at = out.data + query * out.stride + lane;
     Floats sums[kQueries][2];
     SHOAL_UNROLL
@@ -139,8 +189,7 @@ void AddRowsOf(const PageRows& rows, QueryRows x, int query, int first, int end,
       sums[q][0] = from_zero ? Floats{} : Load<Floats>(at + q * out.stride);
       sums[q][1] = from_zero ? Floats{} : Load<Floats>(at + q * out.stride + kLanes);
     }
-    AccumulateTile<Type, 2>(sums, factors, {column, column + kLanes * Type::kBytes}, rows.stride,
-                            end - first, rows.ahead);
+    AccumulateRows<kForm>(sums, factors, rows, lane, first, end);
     SHOAL_UNROLL
     for (int q = 0; q < kQueries; ++q) {
       Store(sums[q][0], at + q * out.stride);
@@ -152,8 +201,10 @@ void AddRowsOf(const PageRows& rows, QueryRows x, int query, int first, int end,
 template <int kQueries>
 SHOAL_INLINE void AddRows(const PageRows& rows, QueryRows x, int query, int first, int end,
                           bool from_zero, QueryRows out) {
-  (rows.halves ? AddRowsOf<F16, kQueries> : AddRowsOf<F32, kQueries>)(rows, x, query, first, end,
-                                                                      from_zero, out);
+  constexpr decltype(&AddRowsOf<RowForm::kFloats, kQueries>) kByForm[] = {
+      AddRowsOf<RowForm::kFloats, kQueries>, AddRowsOf<RowForm::kHalves, kQueries>,
+      AddRowsOf<RowForm::kKeyBlocks, kQueries>, AddRowsOf<RowForm::kValueBlocks, kQueries>};
+  kByForm[static_cast<int>(rows.form)](rows, x, query, first, end, from_zero, out);
 }
 
 int FirstQuerySeeing(const AttentionTile& tile, int page) {
@@ -280,12 +331,13 @@ void TransposeKeys(const std::byte* const* entries, int dims, std::byte* keys) {
 }
 
 void ScoreIndex(const std::byte* keys, View queries, const float* weights, float* scores) {
-  const PageRows rows = {keys, kPageTokens * sizeof(uint16_t), true};
+  const PageRows rows = {keys, kPageTokens * sizeof(uint16_t), RowForm::kHalves};
   Floats totals[kPageTokens / kLanes] = {};
   ForEachTile<kFloatTileTokens>(0, queries.heads, [&]<int kHeads>(int first) {
     alignas(kCacheLine) float dots[kHeads][kPageTokens];
-    AddRowsOf<F16, kHeads>(rows, {queries.at(0, first), static_cast<int>(queries.head_stride)}, 0,
-                           0, queries.cols, true, {dots[0], kPageTokens});
+    AddRowsOf<RowForm::kHalves, kHeads>(
+        rows, {queries.at(0, first), static_cast<int>(queries.head_stride)}, 0, 0, queries.cols,
+        true, {dots[0], kPageTokens});
     for (int head = 0; head < kHeads; ++head) {
       const Floats weight = Splat(weights != nullptr ? weights[first + head] : 1);
       SHOAL_UNROLL

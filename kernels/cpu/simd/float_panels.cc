@@ -20,8 +20,11 @@ void MultiplySpan(const Panel& panel, int first_col, int first_token, int first_
                  first_col * kStride + lane * Type::kBytes;
   }
   Floats sums[kTokens][kVectors] = {};
-  AccumulateTile<Type, kGroupVectors>(sums, x, columns, kStride,
-                                      Min(kSpanInputs, panel.cols - first_col), ahead);
+  AccumulateTile(sums, x, 0, Min(kSpanInputs, panel.cols - first_col),
+                 [&](size_t i, int v) SHOAL_INLINE_LAMBDA {
+                   if (v % kGroupVectors == 0) Prefetch(columns[v] + i * kStride, ahead);
+                   return Type::Widen(columns[v] + i * kStride);
+                 });
   AddSpan(sums, first_col == 0, panel.out + first_token * kPanelRows + first_vector * kLanes);
 }
 

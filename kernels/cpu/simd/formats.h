@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/api/dtype.h"
 #include "kernels/api/shapes.h"
@@ -27,6 +28,7 @@ struct CodeForm {
   bool has_mins = false;
   int scale_run = 32;      // How many weights share an integer scale.
   bool from_grid = false;  // Unpacking is then too long to unroll.
+  bool prescaled = false;  // The integer scales are in the codes.
 };
 inline constexpr int kWide = 255;
 
@@ -264,6 +266,43 @@ struct Fp4K {
   static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     UnpackNibbles(b, 5 + 4 * part, codes, LoadLevels(kMxfp4Levels, kCodes.offset));
   }
+};
+
+// A format whose codes times their scales, plus kOffset, fit a byte. That costs more to unpack, and
+// spares every token the scaling.
+template <typename Format, int kLargest, int kOffset>
+struct Prescaled : Format {
+  static constexpr CodeForm kCodes = {.largest = kLargest,
+                                      .offset = kOffset,
+                                      .has_mins = Format::kCodes.has_mins,
+                                      .scale_run = Format::kCodes.has_mins ? 16 : 32,
+                                      .prescaled = true};
+  static constexpr bool kPays = StepsPerDot(kLargest) == 8 && (kLargest < 128 || kWideOffset != 0);
+
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
+    Format::Unpack(b, part, codes);
+    SHOAL_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      // Bytes borrow from each other on the way, but each ends within its range.
+      codes[i] =
+          (codes[i] - Format::kCodes.offset * 0x01010101U) * Format::RunScale(b, 2 * part + i / 4) +
+          kOffset * 0x01010101U;
+    }
+  }
+};
+
+// How to unpack a format for many tokens.
+template <typename Format>
+struct ForManyTokens {
+  using Type = Format;
+};
+template <>
+struct ForManyTokens<Q2K> {
+  using Type = std::conditional_t<Prescaled<Q2K, 45, 0>::kPays, Prescaled<Q2K, 45, 0>, Q2K>;
+};
+template <>
+struct ForManyTokens<Q3K> {
+  using Type = std::conditional_t<Prescaled<Q3K, 252, 124>::kPays, Prescaled<Q3K, 252, 124>, Q3K>;
 };
 
 template <typename... Formats>

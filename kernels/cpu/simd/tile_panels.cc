@@ -94,11 +94,11 @@ void MultiplyTile(const Strip& strip, const std::byte* const* inputs, int tokens
 template <DotForm kForm>
 void MultiplyByTiles(const Panel& panel, StripUnpacker unpack, int block_bytes) {
   Ldtilecfg(&kConfig<4 * kForm.steps>);
-  ForEachStrip<kForm, kTileTokens>(
-      panel, unpack, block_bytes,
-      [&](const Strip& strip, int block, int blocks, float* out, const auto& fetch) {
+  ForEachStrip<kForm>(
+      panel, unpack, block_bytes, CeilDiv<int>(panel.tokens, kTileTokens),
+      [&](const Strip& strip, int block, int blocks, float* out, StripFetcher& fetcher) {
         for (int token = 0; token < panel.tokens; token += kTileTokens) {
-          fetch();
+          fetcher.Next();
           MultiplyTile<kForm>(strip, panel.inputs + token, Min(kTileTokens, panel.tokens - token),
                               block, blocks, out + token * kPanelRows);
         }
@@ -109,7 +109,8 @@ void MultiplyByTiles(const Panel& panel, StripUnpacker unpack, int block_bytes) 
 template <typename Format>
 struct OnTiles {
   static void Multiply(const Panel& panel) {
-    MultiplyByTiles<kDotForm<Format>>(panel, UnpackStrip<Format>, kGroupBlockBytes<Format>);
+    using Strips = typename ForManyTokens<Format>::Type;
+    MultiplyByTiles<kDotForm<Strips>>(panel, UnpackStrip<Strips>, kGroupBlockBytes<Format>);
   }
 };
 

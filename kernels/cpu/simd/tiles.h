@@ -48,20 +48,15 @@ struct Bf16 {
   static SHOAL_INLINE Floats Widen(const void* at) { return LoadBf16(at); }
 };
 
-// sums[t][v] += x[t][i] * (the vector at columns[v] + i * stride), for each i in order. Memory
-// `ahead` bytes on from every kVectorsPerPrefetch-th column is fetched meanwhile.
-template <typename Type, int kVectorsPerPrefetch, int kTokens, int kVectors>
+// sums[t][v] += x[t][i] * weights_at(i, v), for each i in order.
+template <int kTokens, int kVectors, typename Weights>
 SHOAL_INLINE void AccumulateTile(Floats (&sums)[kTokens][kVectors],
-                                 const float* const (&x)[kTokens],
-                                 const std::byte* const (&columns)[kVectors], size_t stride,
-                                 int count, ptrdiff_t ahead) {
-  for (size_t i = 0; i < count; ++i) {
+                                 const float* const (&x)[kTokens], size_t first, size_t end,
+                                 const Weights& weights_at) {
+  for (size_t i = first; i < end; ++i) {
     Floats weights[kVectors];
     SHOAL_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      weights[v] = Type::Widen(columns[v] + i * stride);
-      if (v % kVectorsPerPrefetch == 0) Prefetch(columns[v] + i * stride, ahead);
-    }
+    for (int v = 0; v < kVectors; ++v) weights[v] = weights_at(i, v);
     SHOAL_UNROLL
     for (int t = 0; t < kTokens; ++t) {
       SHOAL_UNROLL

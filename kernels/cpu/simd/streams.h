@@ -1,0 +1,93 @@
+#ifndef SHOAL_KERNELS_CPU_SIMD_STREAMS_H_
+#define SHOAL_KERNELS_CPU_SIMD_STREAMS_H_
+
+#include "kernels/cpu/simd/parts.h"
+
+// Products with a few tokens, where memory sets the pace.
+namespace shoal::cpu::SHOAL_KERNEL_SET {
+
+// Memory must deliver this much to one core in the time that it takes to answer, with a margin.
+inline constexpr int kPrefetchBytes = 12288;
+
+// Adds one block of a vector of rows to `sums`, straight from memory through the registers.
+template <typename Format, int kTokens, typename Input>
+SHOAL_INLINE void StreamBlock(Block block, const Input* const (&x)[kTokens], size_t at,
+                              Floats (&sums)[kTokens][kGroupVectors]) {
+  constexpr DotForm kForm = kDotForm<Format>;
+  constexpr int kShareBytes = kGroupBlockBytes<Format> / kGroupVectors;
+  constexpr int kPartBytes = kShareBytes / (kForm.block_values / kPartValues);
+  const ptrdiff_t vector = block.lane / kLanes;
+  const std::byte* share = block.group + vector * kShareBytes;
+  const Input* inputs[kTokens];
+  SHOAL_UNROLL
+  for (int t = 0; t < kTokens; ++t) inputs[t] = x[t] + at;
+  Words dots[kTokens][1] = {};
+  Words corrections[kTokens] = {};
+  ForEachPart<Format, kTokens == 1 ? kStreamedParts : 2>([&](size_t index) SHOAL_INLINE_LAMBDA {
+    // Left alone, the compiler starts all of a block's prefetches together, which stalls the core,
+    // and loads all of its inputs, which spills them.
+    Pin(share);
+    SHOAL_UNROLL
+    for (const Input*& input : inputs) Pin(input);
+    SHOAL_UNROLL
+    for (int line = 0; line < kPartBytes; line += kCacheLine)
+      Prefetch(share, kPrefetchBytes + index * kPartBytes + line);
+    Part part[1];
+    UnpackPart<Format>(block, index, part[0]);
+    AddPart<kForm>(part, inputs, 0, index, dots);
+    SHOAL_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
+      Pin(dots[t][0]);
+      if (!kForm.has_mins && !kForm.has_offset) continue;
+      corrections[t] = AddInputSums(corrections[t], part[0], *inputs[t], index);
+      Pin(corrections[t]);
+    }
+  });
+  const Scales scales = UnpackScales<Format>(block);
+  SHOAL_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    sums[t][vector] =
+        AddBlock<kForm>(sums[t][vector], scales, dots[t][0], corrections[t], inputs[t]->scale);
+  }
+}
+
+// The weights are read once, in order. Any tokens past
+// the panel's repeat its last.
+template <typename Format, int kTokens>
+void MultiplyByStream(const Panel& panel, int first_token) {
+  constexpr int kValues = kDotForm<Format>.block_values;
+  const ActivationBlock<kValues>* x[kTokens];
+  SHOAL_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    x[t] = reinterpret_cast<const ActivationBlock<kValues>*>(
+        panel.inputs[Min(first_token + t, panel.tokens - 1)]);
+  }
+  const std::byte* weights = panel.weights;
+  for (int group = 0; group < panel.groups; ++group) {
+    for (int col = 0; col < panel.cols; col += kSpanInputs) {
+      Floats sums[kTokens][kGroupVectors] = {};
+      const size_t end = Min(col + kSpanInputs, panel.cols) / kValues;
+      for (size_t at = col / kValues; at < end; ++at, weights += kGroupBlockBytes<Format>) {
+#pragma GCC unroll 1
+        for (int v = 0; v < kGroupVectors; ++v)
+          StreamBlock<Format>({weights, v * kLanes}, x, at, sums);
+      }
+      AddSpan(sums, col == 0, panel.out + first_token * kPanelRows + group * kRowGroup);
+    }
+  }
+}
+
+// In one pass, unless a long block's three sums for each token would spill.
+template <typename Format, int kTokens = 2>
+SHOAL_INLINE void StreamSeveral(const Panel& panel) {
+  if constexpr (kTokens < kMostStreamedTokens) {
+    if (panel.tokens > kTokens) return StreamSeveral<Format, kTokens + 2>(panel);
+  }
+  constexpr int kPasses = kTokens > 6 && kDotForm<Format>.block_values > kPartValues ? 2 : 1;
+  for (int token = 0; token < kTokens; token += kTokens / kPasses)
+    MultiplyByStream<Format, kTokens / kPasses>(panel, token);
+}
+
+}  // namespace shoal::cpu::SHOAL_KERNEL_SET
+
+#endif  // SHOAL_KERNELS_CPU_SIMD_STREAMS_H_

@@ -1,0 +1,170 @@
+#ifndef SHOAL_KERNELS_CPU_SIMD_STRIPS_H_
+#define SHOAL_KERNELS_CPU_SIMD_STRIPS_H_
+
+#include "common/rounding.h"
+#include "kernels/cpu/simd/parts.h"
+
+// Products with many tokens, where arithmetic sets the pace.
+namespace shoal::cpu::SHOAL_KERNEL_SET {
+
+// One span of two vectors of rows, unpacked once for all the tokens.
+struct Strip {
+  // With sums_by_part, an even part of a long block has the next one's factor in its sum_factors.
+  Part parts[kSpanParts][2];
+  Scales scales[kSpanParts][2];  // By block.
+};
+
+template <typename Format>
+void UnpackStrip(const std::byte* weights, int lane, int blocks, int vector, Strip& strip) {
+  constexpr int kParts = kDotForm<Format>.block_values / kPartValues;
+  for (int i = 0; i < blocks; ++i) {
+    const Block block = {weights + i * kGroupBlockBytes<Format>, lane};
+    strip.scales[i][vector] = UnpackScales<Format>(block);
+    ForEachPart<Format, 2>([&](size_t index) SHOAL_INLINE_LAMBDA {
+      Part part;
+      UnpackPart<Format>(block, index, part);
+      Part& to = strip.parts[i * kParts + index][vector];
+      SHOAL_UNROLL
+      for (int step = 0; step < 8; ++step) to.codes[step] = part.codes[step];
+      to.factors[0] = part.factors[0];
+      to.factors[1] = part.factors[1];
+      to.sum_factors = part.sum_factors;
+      if (kDotForm<Format>.sums_by_part && index % 2 == 1) {
+        Words& pair = strip.parts[index - 1][vector].sum_factors;
+        pair = PairOf(pair, part.sum_factors);
+      }
+    });
+  }
+}
+
+// The sums of a long block's inputs, by part.
+struct PartSums {
+  SHOAL_INLINE void Set(const ActivationBlock<kSpanInputs>& x) {
+    using Pairs = uint32_t __attribute__((vector_size(sizeof(x.sums))));
+    using Halves = uint16_t __attribute__((vector_size(sizeof(sums))));
+    Pairs runs;
+    __builtin_memcpy(&runs, x.sums, sizeof(runs));
+    Store(__builtin_convertvector(runs + (runs >> 16), Halves), sums);
+  }
+
+  int16_t sums[kSpanParts];
+};
+
+// The sum of a block's AddInputSums, in as few products as its form allows.
+template <DotForm kForm, int kValues>
+SHOAL_INLINE Words Corrections(const Strip& strip, int vector, const ActivationBlock<kValues>& x,
+                               const PartSums& by_part) {
+  Words sum = {};
+  if constexpr (kValues == kPartValues && (kForm.has_mins || kForm.has_offset)) {
+    sum = AddInputSums(sum, strip.parts[0][0], x, 0);  // Every row's factors are the same.
+  } else if constexpr (kForm.has_mins || kForm.has_offset) {
+    SHOAL_UNROLL
+    for (int index = 0; index < kSpanParts; index += kForm.sums_by_part ? 2 : 1) {
+      const int16_t* sums = kForm.sums_by_part ? by_part.sums + index : x.sums + 2 * index;
+      sum = DotShorts(sum, strip.parts[index][vector].sum_factors, SplatWord(sums));
+    }
+  }
+  return sum;
+}
+
+// add_part(x, block, index, dots) does what AddPart does.
+template <DotForm kForm, int kTokens, typename PartAdder>
+SHOAL_INLINE void SumStrip(const Strip& strip, const std::byte* const* inputs, int first_block,
+                           int blocks, float* out, const PartAdder& add_part) {
+  using Input = ActivationBlock<kForm.block_values>;
+  constexpr int kParts = kForm.block_values / kPartValues;
+  const Input* x[kTokens];
+  SHOAL_UNROLL
+  for (int t = 0; t < kTokens; ++t) x[t] = reinterpret_cast<const Input*>(inputs[t]) + first_block;
+  PartSums by_part[kTokens];
+  if constexpr (kParts > 1 && kForm.sums_by_part) {
+    SHOAL_UNROLL
+    for (int t = 0; t < kTokens; ++t) by_part[t].Set(*x[t]);
+  }
+  Floats span[kTokens][2] = {};
+  for (size_t block = 0; block < (kParts == 1 ? blocks : 1); ++block) {
+    Words dots[kTokens][2] = {};
+#pragma GCC unroll 1
+    for (size_t index = 0; index < kParts; ++index) add_part(x, block, index, dots);
+    SHOAL_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
+      SHOAL_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        const Words corrections = Corrections<kForm>(strip, v, x[t][block], by_part[t]);
+        span[t][v] = AddBlock<kForm>(span[t][v], strip.scales[block][v], dots[t][v], corrections,
+                                     x[t][block].scale);
+      }
+    }
+  }
+  AddSpan(span, first_block == 0, out);
+}
+
+// Fetches a later strip a little at a time: all at once, the core would stall.
+struct StripFetcher {
+  SHOAL_INLINE void Next() {
+    for (const int end = Min(fetched + share, bytes); fetched < end; fetched += kCacheLine) {
+      Prefetch(groups[0], ahead + fetched);
+      if (kGroupVectors == 1) Prefetch(groups[1], ahead + fetched);
+    }
+  }
+
+  const std::byte* groups[2];
+  ptrdiff_t ahead;
+  int bytes;
+  int share;
+  int fetched = 0;
+};
+
+template <DotForm kForm, int kTokens>
+void MultiplyStrip(const Strip& strip, const std::byte* const* inputs, int first_block, int blocks,
+                   float* out, StripFetcher& fetcher) {
+  SumStrip<kForm, kTokens>(strip, inputs, first_block, blocks, out,
+                           [&](const auto& x, size_t block, size_t index, auto& dots)
+                               SHOAL_INLINE_LAMBDA {
+                                 fetcher.Next();
+                                 AddPart<kForm>(strip.parts[block + index], x, block, index, dots);
+                               });
+}
+
+using StripUnpacker = void (*)(const std::byte* weights, int lane, int blocks, int vector,
+                               Strip& strip);
+
+// Calls multiply(strip, first block, blocks, out, fetcher), which calls fetcher.Next() `turns`
+// times.
+template <DotForm kForm, typename Multiply>
+SHOAL_INLINE void ForEachStrip(const Panel& panel, StripUnpacker unpack, int block_bytes, int turns,
+                               const Multiply& multiply) {
+  constexpr int kSpanBlocks = kSpanInputs / kForm.block_values;
+  const int span_bytes = kSpanBlocks * block_bytes;
+  const int share = (span_bytes / turns / kCacheLine + 1) * kCacheLine;
+  Strip strip;
+  for (int block = 0; block * kForm.block_values < panel.cols; block += kSpanBlocks) {
+    const int blocks = Min(kSpanBlocks, panel.cols / kForm.block_values - block);
+    const size_t offset = static_cast<size_t>(block) * block_bytes;
+    const ptrdiff_t ahead = DistanceAhead(panel, offset, 2 * span_bytes);
+    for (int vector = 0; vector < panel.groups * kGroupVectors; vector += 2) {
+      const std::byte* const groups[2] = {GroupOf(panel, vector) + offset,
+                                          GroupOf(panel, vector + 1) + offset};
+      for (int v = 0; v < 2; ++v)
+        unpack(groups[v], (vector + v) % kGroupVectors * kLanes, blocks, v, strip);
+      StripFetcher fetcher = {{groups[0], groups[1]}, ahead, span_bytes, share};
+      multiply(strip, block, blocks, panel.out + vector * kLanes, fetcher);
+    }
+  }
+}
+
+template <DotForm kForm>
+void MultiplyByStrips(const Panel& panel, StripUnpacker unpack, int block_bytes) {
+  ForEachStrip<kForm>(
+      panel, unpack, block_bytes, CeilDiv<int>(panel.tokens, kByteTileTokens) * kSpanParts,
+      [&](const Strip& strip, int block, int blocks, float* out, StripFetcher& fetcher) {
+        ForEachTile<kByteTileTokens>(0, panel.tokens, [&]<int kTokens>(int token) {
+          MultiplyStrip<kForm, kTokens>(strip, panel.inputs + token, block, blocks,
+                                        out + token * kPanelRows, fetcher);
+        });
+      });
+}
+
+}  // namespace shoal::cpu::SHOAL_KERNEL_SET
+
+#endif  // SHOAL_KERNELS_CPU_SIMD_STRIPS_H_
