@@ -4,6 +4,7 @@ Run nothing else meanwhile. docs/performance.md says what the models are and wha
 """
 
 import argparse
+import functools
 import sys
 from pathlib import Path
 
@@ -23,6 +24,7 @@ COMPARED = (
     "rpc",
     "rewrite",
     "prose",
+    "narrow",
     "start",
     "overhead",
 )
@@ -71,15 +73,16 @@ def compare(flags: argparse.Namespace) -> None:
         peers.append(
             Peer("llama.cpp", flags.llama_cpp, flags.threads, ("--no-warmup", *copied), copied, depth_flags=deep_too)
         )
-    machine = Machine.measure(flags.build, flags.threads)
+    shoal = Shoal(flags.build / "shoal", flags.threads)
+    measure = functools.partial(Machine.measure, flags.build, flags.threads)
+    suites = Suites(
+        flags.build, flags.folder, shoal, peers, measure, flags.rounds, flags.depth, flags.models
+    )
+    machine = suites.machine
     print(
         f"{flags.threads} threads read {machine.bytes / 1e9:.1f} GB/s, and do",
         f"{machine.int8_multiply_adds / 1e9:.0f} G int8 or {machine.multiply_adds / 1e9:.0f} G",
         "float multiply-adds a second.",
-    )
-    shoal = Shoal(flags.build / "shoal", flags.threads)
-    suites = Suites(
-        flags.build, flags.folder, shoal, peers, machine, flags.rounds, flags.depth, flags.models
     )
     for names, titles in (
         (COMPARED, ("Work", "Shoal", "Against", "Ratio to the fastest", "Share of the limit")),

@@ -4,10 +4,11 @@ import json
 import mmap
 import os
 import random
+import statistics
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,10 @@ class Machine:
     @staticmethod
     def measure(build: Path, threads: int) -> "Machine":
         return Machine(**json_of(build / "bench/machine_limits", threads))
+
+    @staticmethod
+    def median(machines: list["Machine"]) -> "Machine":
+        return Machine(*map(statistics.median, zip(*map(astuple, machines), strict=True)))
 
     def seconds(self, work: Work) -> float:
         """As if memory and arithmetic overlapped perfectly."""

@@ -42,7 +42,7 @@ MODELS = (
     "gemma4-q4k",
 )
 GQA_MODEL, MLA_MODEL, SPARSE_MODEL = "moe-q4k", "ds-q2k", "qwen4-q4k"
-TRAINED_MODEL, DISK_MODEL = "granite", "moe-q8"
+TRAINED_MODEL, DISK_MODEL, DENSE_MODEL = "granite", "moe-q8", "dense-q4k"
 MANY_THREADS = 64
 REQUESTS = 16
 # llama.cpp's best for the rewrite, of those that docs/performance.md lists.
@@ -59,10 +59,14 @@ class Suites:
     folder: Path
     shoal: Shoal
     peers: list[Peer]
-    machine: Machine
+    measure_machine: Callable[[], Machine]
     rounds: int
     depth: int
     names: Sequence[str]  # Of the models that are wanted.
+    machine: Machine = dataclasses.field(init=False)  # As it was during the latest rounds.
+
+    def __post_init__(self) -> None:
+        self.machine = self.measure_machine()
 
     def single(self) -> Cells:
         """Decode and prefill of one request, by each engine's own benchmark."""
@@ -74,7 +78,7 @@ class Suites:
             with self.shoal.benchmark(model) as bench:
                 rounds = [
                     [bench(), *(peer.bench(model) for peer in peers)]
-                    for _ in range(self.rounds)
+                    for _ in self._rounds()
                 ]
             row = self._row(f"Decode, {name}", engines, [[r.decode for r in x] for x in rounds])
             decode.append(self._with_decode_limit(row, model, 1))
@@ -111,12 +115,24 @@ class Suites:
                         1 / self._step(model, kv_type, self.shoal.threads, self.depth)["seconds"],
                         *(peer.deep(self.build, model, self.depth, kv_type) for peer in peers),
                     ]
-                    for _ in range(self.rounds)
+                    for _ in self._rounds()
                 ]
                 work = f"Decode at {self.depth:,} tokens, {kind}, {kv_type}"
                 row = self._row(work, [self.shoal, *peers], rounds)
                 limit = 1 / self.machine.seconds(model.step(1, 1, self.depth, kv_type))
                 yield dataclasses.replace(row, limit=limit).cells()
+
+    def narrow(self) -> Cells:
+        """What the further tokens of a step with drafts cost, where they read no further weights."""
+        model = self.model(DENSE_MODEL)
+        widths = (1, 2, 4, 8)
+        rounds = [
+            [self._step(model, "f16", self.shoal.threads, 64, 32, rows)["seconds"] for rows in widths]
+            for _ in range(self.rounds)
+        ]
+        one, *wider = ([1000 * seconds for seconds in x] for x in zip(*rounds, strict=True))
+        for rows, own in zip(widths[1:], wider, strict=True):
+            yield Row(f"A step of {rows} tokens", own, {"one token": one}, unit="ms").cells()
 
     def disk(self) -> Cells:
         """Experts that steps needed from a cold disk. Wrong guesses and compute count against it."""
@@ -161,9 +177,9 @@ class Suites:
         engines = [self._split("--stages"), dataclasses.replace(self.shoal, name="one worker")]
         with self._serving(engines, model, Room(1, max(self.depth + 32, REQUESTS * 256))) as turns:
             many = turns(f"2 stages, {REQUESTS} requests", decoding(model, REQUESTS))
+            yield self._with_decode_limit(many, model, REQUESTS).cells()
             work = f"2 stages, prefill of {self.depth:,}"
             long = turns(work, prefilling(model, self.depth), warm=True)
-        yield self._with_decode_limit(many, model, REQUESTS).cells()
         yield self._with_prefill_limit(long, model, self.depth).cells()
 
     def rpc(self) -> Cells:
@@ -253,14 +269,22 @@ class Suites:
     def model(self, name: str) -> Model:
         return Model(self.build, self.folder / f"{name}.gguf")
 
+    def _rounds(self) -> Iterator[int]:
+        """A shared machine's speed wanders, so its limits are measured in every round."""
+        machines = []
+        for number in range(self.rounds):
+            machines.append(self.measure_machine())
+            yield number
+        self.machine = Machine.median(machines)
+
     def _peers_for(self, name: str) -> list[Peer]:
         return [peer for peer in self.peers if name not in peer.lacks]
 
     def _step(
-        self, model: Model, kv_type: str, threads: int, depth: int, steps: int = DEEP_TOKENS
+        self, model: Model, kv_type: str, threads: int, depth: int, steps: int = DEEP_TOKENS, rows: int = 1
     ) -> dict[str, float]:
         program = self.build / "bench/step_bench"
-        return dict(json_of(program, model.path, kv_type, threads, depth, 1, steps))
+        return dict(json_of(program, model.path, kv_type, threads, depth, rows, steps))
 
     def _cost(self, model: Model, requests: int, prompt: int, reply: int) -> list[float]:
         work = model.step(requests, prompt + reply - 1)
@@ -311,9 +335,10 @@ class Suites:
             servers = [stack.enter_context(engine.serve(model, room)) for engine in engines]
 
             def turns(work: str, measure: Measure, warm: bool = False) -> Row:
-                count = self.rounds if warm else self.rounds + 1
-                rounds = [[measure(server) for server in servers] for _ in range(count)]
-                return self._row(work, engines, rounds[-self.rounds :])
+                for server in [] if warm else servers:
+                    measure(server)
+                rounds = [[measure(server) for server in servers] for _ in self._rounds()]
+                return self._row(work, engines, rounds)
 
             yield turns
 
