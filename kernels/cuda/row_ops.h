@@ -191,9 +191,9 @@ __device__ __forceinline__ void NormAndRopeHead(const RotatedHeads& heads, int r
     float* values = heads.normed.at(row, head);
     const int cols = heads.normed.cols;
     const float inverse = InverseRms(WarpSum(AddSquares(values, cols, 0)), cols, epsilon);
+    const float* weight = WeightOfHead(heads.weight, cols, head);
     Sweep<4>(
-        LaneIndex(), cols, kWarpLanes,
-        [&](int i) { return values[i] * inverse * heads.weight.data[i]; },
+        LaneIndex(), cols, kWarpLanes, [&](int i) { return values[i] * inverse * weight[i]; },
         [&](int i, float value) { values[i] = value; });
     __syncwarp();
   }

@@ -350,8 +350,11 @@ class DeviceExercises final : public Exercises, private ExerciseList {
     NeedWorkspace(AttentionWorkspaceBytes(shape, rows, group, positions, device_.info().threads));
 
     const int first = positions - rows;
+    KvCache cache{shape};
     const auto add = [&](const std::string& title, std::initializer_list<int> ends) {
-      const KvCache cache{shape, Reserve<std::byte>(pages.size() * KvPageBytes(shape))};
+      // The other prompts show whether chunks are stored, so a long one's runs share their pages.
+      if (cache.pages.empty() || !merges_in_place)
+        cache.pages = Reserve<std::byte>(pages.size() * KvPageBytes(shape));
       const View out = Blank(rows, group, shape.value_dim);
       std::vector<std::function<void()>> chunks;
       // A card merges splits in place for a large batch, or if it has no room for them.

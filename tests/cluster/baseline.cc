@@ -51,13 +51,17 @@ v1::Summary Baseline::ExpectSame(const Words& flags) {
     for (const v1::LinkStatus& link : worker.links()) EXPECT_EQ(link.kind(), grpc ? "grpc" : "shm");
   }
   v1::Summary sums;
-  const std::vector<Reply> replies = AllAtOnce(cluster.client(), requests_);
-  for (size_t i = 0; i < replies.size(); ++i) {
-    EXPECT_TRUE(BitsOf(replies[i]) == expected_[i]) << "request " << i << " of the batch";
-    const v1::Summary own = replies[i].value_or(v1::GenerateResponse()).summary();
-    sums.set_preemptions(sums.preemptions() + own.preemptions());
-    sums.set_accepted_draft_tokens(sums.accepted_draft_tokens() + own.accepted_draft_tokens());
-    sums.set_rejected_draft_tokens(sums.rejected_draft_tokens() + own.rejected_draft_tokens());
+  // Whether requests overlap enough to fill a small pool depends on when they arrive.
+  const int most_batches = std::ranges::count(flags, "--kv-tokens") > 0 ? 20 : 1;
+  for (int batch = 0; batch < most_batches && sums.preemptions() == 0; ++batch) {
+    const std::vector<Reply> replies = AllAtOnce(cluster.client(), requests_);
+    for (size_t i = 0; i < replies.size(); ++i) {
+      EXPECT_TRUE(BitsOf(replies[i]) == expected_[i]) << "request " << i << " of the batch";
+      const v1::Summary own = replies[i].value_or(v1::GenerateResponse()).summary();
+      sums.set_preemptions(sums.preemptions() + own.preemptions());
+      sums.set_accepted_draft_tokens(sums.accepted_draft_tokens() + own.accepted_draft_tokens());
+      sums.set_rejected_draft_tokens(sums.rejected_draft_tokens() + own.rejected_draft_tokens());
+    }
   }
   return sums;
 }

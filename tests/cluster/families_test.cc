@@ -87,12 +87,8 @@ TEST_P(EachFamily, KeepsToItsPlannedMemoryAndOutlivesAWorker) {
 #endif
   }
   ASSERT_GT(victim, 0);
-  EXPECT_TRUE(BitsOf(cluster.client().Generate(
-                  request, AtFirstResponse([&] { kill(victim, SIGKILL); }))) == expected);
-  const std::string log = cluster.log();
-  EXPECT_LT(log.find(absl::StrCat("[coordinator] plan ", status.epoch() + 1, ":")),
-            log.rfind(" ended after "))
-      << log;
+  EXPECT_TRUE(BitsDespite(
+                  cluster, [&] { kill(victim, SIGKILL); }, request) == expected);
 }
 
 }  // namespace

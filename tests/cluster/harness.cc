@@ -169,14 +169,17 @@ Client::OnResponse AtFirstResponse(std::function<void()> action) {
   };
 }
 
-std::string BitsDespite(const TestCluster& cluster, const std::function<void()>& meddle) {
+std::string BitsDespite(const TestCluster& cluster, const std::function<void()>& meddle,
+                        const v1::GenerateRequest& request) {
   const uint64_t epoch = cluster.status().epoch();
-  std::string bits = BitsOf(cluster.client().Generate(LongRequest(), AtFirstResponse(meddle)));
+  const auto reply = cluster.client().Generate(request, AtFirstResponse(meddle));
+  if (!reply.ok()) return BitsOf(reply);
+  // The log may lag the reply.
+  const std::string ended = absl::StrCat(reply->request_id(), " ended after ");
+  Eventually([&] { return absl::StrContains(cluster.log(), ended); });
   const std::string log = cluster.log();
-  EXPECT_LT(log.find(absl::StrCat("[coordinator] plan ", epoch + 1, ":")),
-            log.rfind(" ended after "))
-      << log;
-  return bits;
+  EXPECT_LT(log.find(absl::StrCat("[coordinator] plan ", epoch + 1, ":")), log.find(ended)) << log;
+  return BitsOf(reply);
 }
 
 int64_t PeakBytes(int64_t pid) {

@@ -105,7 +105,8 @@ inline v1::GenerateRequest LongRequest() { return RandomRequest(1, 50, 2500); }
 
 // Runs LongRequest() and calls `meddle` at its first tokens, which must cause a new plan before the
 // reply ends.
-std::string BitsDespite(const TestCluster& cluster, const std::function<void()>& meddle);
+std::string BitsDespite(const TestCluster& cluster, const std::function<void()>& meddle,
+                        const v1::GenerateRequest& request = LongRequest());
 
 // The most memory that the process has held.
 int64_t PeakBytes(int64_t pid);

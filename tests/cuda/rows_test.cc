@@ -46,8 +46,9 @@ void NormAndRope(Bench& bench, int dims, RopePairing pairing) {
   const View last = keys.view.Cols(dims - rotated, rotated);
   bench.device.NormAndRope({queries.view, weight, first}, {keys.view, weight, last}, 1e-6F, angles,
                            pairing);
-  bench.device.NormAndRope({{}, {}, first}, {keys.view.Cols(0, dims - rotated), weight, last}, 0.1F,
-                           angles, pairing);
+  const auto by_head = bench.Put(RandomFloats(2 * (dims - rotated), 5));
+  bench.device.NormAndRope({{}, {}, first}, {keys.view.Cols(0, dims - rotated), by_head, last},
+                           0.1F, angles, pairing);
   bench.device.Rope(queries.view.Cols(1, rotated), angles, pairing);
   bench.Keep(queries.all);
   bench.Keep(keys.all);

@@ -122,10 +122,12 @@ TEST_F(SelfTestFaults, ItFindsAWrongUploadOrCallToTheHost) {
 
 TEST_F(SelfTestFaults, ItFindsWrongAttentionWhetherSplitsMergeApartOrInPlace) {
   for (const bool apart : {false, true}) {
-    const auto tamper = [apart](std::span<std::byte> argument) {
+    int prompts = 0;
+    const auto tamper = [&](std::span<std::byte> argument) {
       if (argument.size() != sizeof(cuda::AttentionJob)) return;
       auto& job = *reinterpret_cast<cuda::AttentionJob*>(argument.data());
-      const bool several = job.kv.sequences[0].first_position > kTilePositions / 2;
+      // The first whole prompt has one split.
+      const bool several = job.partials != nullptr || (job.queries.rows == 35 && ++prompts > 1);
       if (several && (job.partials != nullptr) == apart) job.rule.scale *= 2;
     };
     emulator::Configure({.cards = {90}, .multiprocessors = 132, .tamper = tamper});

@@ -76,8 +76,9 @@ TEST_F(ProductsTest, EveryTypeAgreesWithDoubles) {
         OnEveryDevice([&](Device& device) { return Multiply(device, matrix, x); });
     const std::vector<double> expected = ExactProduct(matrix, {x.begin(), x.end()});
     for (int i = 0; i < matrix.rows; ++i) EXPECT_NEAR(out[i], expected[i], 2e-6);
+    if (info.type == DType::kMXFP4) ExpectDigest(0xc729e4237416de4d);  // The last of GGUF's types.
   }
-  ExpectDigest(0xc729e4237416de4d);
+  ExpectDigest(0x3f96105c9d95529c);
 }
 
 TEST_F(ProductsTest, BitsDoNotDependOnTheBatch) {

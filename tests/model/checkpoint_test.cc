@@ -97,8 +97,6 @@ TEST(Gguf, RefusesADamagedHeader) {
       {tensor, BytesOf(1000), "1000 dimensions"},
       {tensor + 4, huge, "absurd shape"},
       {tensor + 4, BytesOf(250), "Q8_0 needs a multiple of 32"},
-      {tensor + 20, BytesOf(34), "unsupported tensor type TQ1_0"},
-      {tensor + 20, BytesOf(256), "unsupported tensor type 256"},
       {tensor + 24, BytesOf(-32LL), "invalid offset"},
       {tensor + 24, BytesOf(0LL), "overlap"},
       {good.find("attn_k.weight"), "attn_q", "appears twice"},
@@ -107,6 +105,12 @@ TEST(Gguf, RefusesADamagedHeader) {
     dir.Write("m.gguf", Overwritten(good, offset, bytes));
     EXPECT_THAT(OpenCheckpoint(path), Refused(path, cause));
   }
+  // An unknown type is named only once the architecture is known.
+  const std::string odd = Overwritten(good, tensor + 20, BytesOf(256));
+  dir.Write("m.gguf", odd);
+  EXPECT_THAT(OpenSpec(path), Refused(path, "unsupported tensor type 256"));
+  dir.Write("m.gguf", Overwritten(odd, After(good, "general.architecture") + 12, "x"));
+  EXPECT_THAT(OpenSpec(path), Refused(path, "unknown architecture 'x"));
 }
 
 TEST(Gguf, OpensFromAnyPartAndNamesABadOne) {
@@ -158,8 +162,6 @@ TEST(Folder, NamesABadPart) {
                 {Overwritten(good, 0, BytesOf(uint64_t{1} << 60)), "absurd size"},
                 {Overwritten(good, 8, "?"), "not valid JSON"},
                 {Safetensors(std::string(100000, '['), 0), "nested too deeply"},
-                {one_tensor("w", "F8_E4M3"), "FP8"},
-                {one_tensor("w.qweight", "I32"), "AWQ or GPTQ"},
                 {one_tensor("w", "F32", R"([3],"data_offsets":[0,8])"), "do not match its shape"},
                 {one_tensor("w", "F32", R"([-2],"data_offsets":[0,8])"), "absurd shape"},
                 {one_tensor("w", "F32", "[2]"), "damaged at tensor 'w'"}});
@@ -186,7 +188,7 @@ TEST(Folder, NamesABadConfig) {
                                                        {kWebPage, "HTML page"},
                                                        {good.substr(0, 200), "not valid JSON"},
                                                        {"[]", "JSON object"},
-                                                       {quantized("fp8"), "FP8"},
+                                                       {quantized("bitsandbytes"), "BITSANDBYTES"},
                                                        {quantized("awq"), "AWQ"},
                                                        {quantized("gptq"), "GPTQ"}};
   for (const auto& [text, cause] : cases) {

@@ -173,7 +173,7 @@ TEST_F(HubTest, AddsNamedTemplatesToAModelThatWasCachedWithoutThem) {
 
 TEST_F(HubTest, RefusesAnUnusableModelBeforeItsWeights) {
   for (const std::string setting :
-       {R"("quantization_config": {"quant_method": "fp8"})", R"("hidden_act": "gelu")"}) {
+       {R"("quantization_config": {"quant_method": "awq"})", R"("hidden_act": "gelu")"}) {
     MockHub::Files files = FolderFiles();
     absl::StrReplaceAll({{R"("hidden_act": "silu")", setting}}, &files["config.json"]);
     MockHub hub(files);
