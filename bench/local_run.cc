@@ -28,8 +28,10 @@ absl::StatusOr<std::unique_ptr<LocalRun>> LocalRun::Start(const ModelSpec& spec,
 absl::Status LocalRun::Step(int first, int rows) {
   for (int i = first; i < first + rows; ++i) tokens_[i] = random_() % runner_.spec().vocab;
   pass_->step().Clear();
-  cluster::Sampling& sampling =
-      *AddChunk(pass_->step(), tokens_, first, first + rows, 0, runner_.pools()).mutable_sampling();
+  cluster::SequenceStep& run =
+      AddChunk(pass_->step(), tokens_, first, first + rows, 0, runner_.pools());
+  for (int i = 1; i < rows; ++i) run.add_targets(tokens_[first + i]);
+  cluster::Sampling& sampling = *run.mutable_sampling();
   sampling.set_temperature(1);
   sampling.set_top_p(1);
   sampling.set_repetition_penalty(1);

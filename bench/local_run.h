@@ -18,7 +18,7 @@ class LocalRun {
                                                          WeightSource& source, Device& device,
                                                          const RunShape& shape);
 
-  // Runs `rows` random tokens from position `first`, and samples after the last.
+  // Runs `rows` random tokens from position `first`, each with its logits, as drafts have.
   absl::Status Step(int first, int rows);
 
  private:

@@ -51,7 +51,7 @@ void Read(const std::byte* memory, size_t ahead) {
 double Bandwidth(cpu::ThreadPool& pool, const std::byte* memory) {
   double best = 0;
   for (const auto read : {Read<1>, Read<2>, Read<4>}) {
-    for (const size_t ahead : {0, 2048}) {
+    for (const size_t ahead : {0, 2048, 12288}) {
       best = std::max(best, RateOf(pool, kBytesPerThread, [&](int share) {
                         read(memory + share * kBytesPerThread, ahead);
                       }));

@@ -42,14 +42,16 @@ absl::Status Measure(const Options& options) {
   const absl::Time start = absl::Now();
   for (int i = 0; i < options.steps; ++i)
     SHOAL_RETURN_IF_ERROR(run->Step(options.depth, options.rows));
-  const double work = counts.work - before.work;
-  std::cout << nlohmann::json{{"seconds",
-                               absl::ToDoubleSeconds(absl::Now() - start) / options.steps},
-                              {"barriers_per_layer", 1.0 * (counts.barriers - before.barriers) /
-                                                         options.steps / spec.layers.size()},
-                              {"serial_share", (counts.serial_work - before.serial_work) / work},
-                              {"busy_share", work / options.threads /
-                                                 (counts.longest_work - before.longest_work)}}
+  const absl::Duration time = (absl::Now() - start) / options.steps;
+  const absl::Duration shared =
+      absl::FromChrono(counts.shared_time - before.shared_time) / options.steps;
+  const double barriers = 1.0 * (counts.barriers - before.barriers) / options.steps;
+  const double busy =
+      (counts.work - before.work) / options.threads / (counts.longest_work - before.longest_work);
+  std::cout << nlohmann::json{{"seconds", absl::ToDoubleSeconds(time)},
+                              {"serial_seconds", absl::ToDoubleSeconds(time - shared)},
+                              {"barriers_per_layer", barriers / spec.layers.size()},
+                              {"busy_share", busy}}
             << "\n";
   return absl::OkStatus();
 }

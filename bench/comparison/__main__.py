@@ -87,7 +87,7 @@ def compare(flags: argparse.Namespace) -> None:
     for names, titles in (
         (COMPARED, ("Work", "Shoal", "Against", "Ratio to the fastest", "Share of the limit")),
         (("growth",), ("Growth", "Work", "Time", "Peak memory")),
-        (("threads",), (f"{MANY_THREADS} threads", "Barriers a layer", "Serial work", "Busy")),
+        (("threads",), (f"{MANY_THREADS} threads", "Barriers a layer", "Serial time", "Busy")),
     ):
         if wanted := [name for name in names if name in flags.suites]:
             print("\n" + header(*titles))

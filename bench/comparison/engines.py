@@ -13,7 +13,7 @@ from comparison.server import Server, free_port, running
 
 PREFILL_TOKENS = 512
 DECODE_TOKENS = 64
-DEEP_TOKENS = 16
+DEEP_TOKENS = 32
 PEER_STEP_TOKENS = 512
 # Shoal asks for huge pages, so its peers get them too.
 WITH_HUGE_PAGES = ("env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")

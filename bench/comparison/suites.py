@@ -140,10 +140,10 @@ class Suites:
 
         def megabytes(server: Server) -> float:
             seconds, before = 0.0, metric(server, "shoal_worker_expert_cache_misses_total")
-            for _ in range(8):
-                # A few tokens seldom read an expert twice.
+            for _ in range(24):
+                # A second token might find an expert in the page cache.
                 drop_from_page_cache(model.path)
-                seconds += server.seconds([prompt_of(model, 1)], 3)
+                seconds += server.seconds([prompt_of(model, 1)], 1)
             misses = metric(server, "shoal_worker_expert_cache_misses_total") - before
             return misses * model.expert_bytes / seconds / 1e6
 
@@ -153,13 +153,14 @@ class Suites:
         yield Row("Experts from a cold disk", own, {"the disk": disk}, unit="MB/s").cells()
 
     def threads(self) -> Cells:
-        """Counts for a decode step, which hold on any machine."""
+        """Counts for a decode step, which hold on any machine, and its serial time on this one."""
         for name, depth in itertools.product(self.names, (0, self.depth)):
             counts = self._step(self.model(name), "f16", MANY_THREADS, depth, steps=1)
+            timed = self._step(self.model(name), "f16", self.shoal.threads, depth, steps=8)
             yield [
                 f"{name} at {depth:,} tokens",
                 f"{counts['barriers_per_layer']:.1f}",
-                f"{counts['serial_share']:.2%}",
+                f"{timed['serial_seconds'] / timed['seconds']:.1%}",
                 f"{counts['busy_share']:.0%}",
             ]
 

@@ -58,7 +58,7 @@ class WorkerCommand final : public Command {
     flags.Custom("--cpu-memory", "SIZE", "", cpu_memory,
                  "Takes the place of --memory for each worker that is on a CPU");
     flags.Add("--threads", threads_, 1,
-              "Default: the CPUs that affinity and the cgroup quota allow");
+              "Default: one for each core that affinity and the cgroup quota allow");
     flags.Add("--model", "MODEL", model_.path,
               "This host's copy (default: the coordinator's path if it is here, else --stream)");
     flags.Switch("--stream", model_.stream, "Fetch this worker's slice from the coordinator");

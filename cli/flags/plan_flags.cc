@@ -67,7 +67,7 @@ void PlanFlags::Declare(Flags& flags) {
             "Check this many draft tokens in a step, up to 31 (default: as many as pay)");
   flags.Add("--max-token-gap", request_.max_token_gap, 0,
             "How many times its usual gap a stream may wait beside a prefill; 0 for no limit");
-  flags.Add("--threads", threads, 1, "For each local CPU worker (default: the CPUs, shared out)");
+  flags.Add("--threads", threads, 1, "For each local CPU worker (default: the cores, shared out)");
 }
 
 void PlanFlags::DeclareDevices(Flags& flags) {

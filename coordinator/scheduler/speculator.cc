@@ -21,14 +21,19 @@ Speculator::Speculator(RequestQueue& queue, const SchedulerLimits& limits,
                        const std::deque<StepRecord>& in_flight, const DraftPolicy& policy)
     : queue_(queue), limits_(limits), in_flight_(in_flight), policy_(policy) {}
 
+int Speculator::foremost() const {
+  return queue_.running_interactive() > 0 ? queue_.running_interactive() : queue_.running();
+}
+
 bool Speculator::idle() const {
+  const auto sequences = queue_.running_sequences() | std::views::values;
   return policy_.most_rows() > 0 && queue_.running() > 0 &&
-         std::ranges::all_of(queue_.running_sequences() | std::views::values, &Sequence::decoding);
+         std::ranges::all_of(sequences | std::views::take(foremost()), &Sequence::decoding);
 }
 
 bool Speculator::MayDraft(const Sequence& sequence) const {
   if (sequence.request().background && queue_.running_interactive() > 0) return false;
-  return !sequence.request().masker || queue_.running() <= limits_.steps_in_flight;
+  return !sequence.request().masker || foremost() <= limits_.steps_in_flight;
 }
 
 int Speculator::longest() const {
@@ -79,7 +84,7 @@ Sequence* Speculator::LoneSequence() const {
   return sequence.request().masker ? nullptr : &sequence;
 }
 
-bool Speculator::WaitsForTokens() {
+bool Speculator::ExpectsDrafts() {
   if (policy_.most_rows() == 0) return false;
   std::vector<Sequence*> sequences;
   std::vector<Draft> drafts;
@@ -97,8 +102,9 @@ bool Speculator::WaitsForTokens() {
     }
   }
   // The micro-batches are alike, so they are judged as one of them.
-  const int steps = std::clamp(queue_.running(), 1, limits_.steps_in_flight);
-  const int rows = CeilDiv(queue_.running(), steps);
+  const int steps = std::clamp(foremost(), 1, limits_.steps_in_flight);
+  // A step has no more batch rows than others.
+  const int rows = CeilDiv(std::min(queue_.running(), 2 * foremost()), steps);
   std::ranges::sort(drafts, std::greater(), &Draft::expected_tokens);
   const size_t each = CeilDiv<size_t>(drafts.size(), steps);
   const auto some = [](int length) { return length > 0; };

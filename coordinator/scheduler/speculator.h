@@ -10,19 +10,20 @@
 namespace shoal {
 
 // Adds drafts to one step. A request drafts only while nobody has a prompt to read, since a row of
-// that is worth more than a guess.
+// that is worth more than a guess. Batch rows' prompts give way to other requests' drafts.
 class Speculator {
  public:
   Speculator(RequestQueue& queue, const SchedulerLimits& limits,
              const std::deque<StepRecord>& in_flight, const DraftPolicy& policy);
 
-  // Whether the next step should wait for the tokens in flight, to draft after them, and so not run
-  // ahead.
-  bool WaitsForTokens();
+  // If so, the next step waits for the tokens in flight and does not run ahead.
+  bool ExpectsDrafts();
   // To a step that only decodes, or else is empty. It keeps a sequence's runs together.
   void AddTo(StepRecord& record, int most_rows, cluster::Step& step);
 
  private:
+  // How many of the running requests, from the first, count: batch rows only if they are alone.
+  int foremost() const;
   bool idle() const;
   // A request with a grammar waits for its drafts' masks, so it needs a micro-batch of its own.
   bool MayDraft(const Sequence& sequence) const;

@@ -189,7 +189,8 @@ bool StepBuilder::FillAll(const DraftPolicy& policy) {
     yielding_ = &*found;
   }
   Speculator speculator(queue_, limits_, in_flight_, policy);
-  next_.after = speculator.WaitsForTokens() ? 0 : StepToRunAfter();
+  const bool drafts = speculator.ExpectsDrafts();
+  next_.after = drafts ? 0 : StepToRunAfter();
   if (steps_in_flight() >= (next_.after != 0 ? 2 : 1) * limits_.steps_in_flight) return false;
   queue_.UndoOvertaking();
   // What is sent behind the end of a prompt delays its second token.
@@ -209,7 +210,11 @@ bool StepBuilder::FillAll(const DraftPolicy& policy) {
       must_be_short ? std::clamp(limits_.stream_rows - 1, 1, limits_.step_rows) : limits_.step_rows;
   Fill(0, most_rows);
   const int background_rows = std::min(most_rows - next_.rows, BackgroundRows(CountDecoding(0)));
-  if (background_rows > 0) Fill(kBackground, next_.rows + background_rows);
+  if (background_rows > 0 && drafts && queue_.running_interactive() > 0) {
+    AddDecodes(kBackground, next_.rows + background_rows);
+  } else if (background_rows > 0) {
+    Fill(kBackground, next_.rows + background_rows);
+  }
   next_.after = step_.after();
   next_.alone = in_flight_.size() == (next_.after != 0 ? 1 : 0);
   if (next_.only_decodes && next_.after == 0) speculator.AddTo(next_, most_rows, step_);

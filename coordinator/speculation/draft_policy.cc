@@ -19,6 +19,8 @@ constexpr double kLargestLogError = 0.5;  // A step that was held up teaches no 
 constexpr int kLongestProbeInterval = 256;
 // A width that was found slow is tried again in the end.
 constexpr double kCorrectionKept = 0.999;
+constexpr int kStepsToForgetDrafter = 512;  // And so is a drafter.
+constexpr double kLargestDrafterRise = 4;
 
 }  // namespace
 
@@ -39,6 +41,10 @@ double DraftPolicy::Seconds(int rows) const {
 void DraftPolicy::OnStepDone(int rows, bool had_drafts, std::optional<double> alone) {
   const bool probed =
       std::exchange(drafting_steps_, had_drafts ? drafting_steps_ + 1 : 0) >= probe_interval_;
+  if (steps_since_drafter_ < kStepsToForgetDrafter &&
+      ++steps_since_drafter_ == kStepsToForgetDrafter) {
+    drafter_token_seconds_ = 0;
+  }
   const double seconds = alone.value_or(0);
   if (probed && !had_drafts) probe_interval_ = std::min(kLongestProbeInterval, 2 * probe_interval_);
   if (rows > most_rows() || seconds <= 0) return;
@@ -63,8 +69,10 @@ void DraftPolicy::OnStepDone(int rows, bool had_drafts, std::optional<double> al
 void DraftPolicy::OnDrafted(int tokens, double seconds) {
   if (last_rows_ == 0) return;
   const double each = seconds / tokens * Seconds(last_rows_) / last_seconds_;
-  drafter_token_seconds_ +=
-      (drafter_token_seconds_ == 0 ? 1 : kLearningRate) * (each - drafter_token_seconds_);
+  double& known = drafter_token_seconds_;
+  known +=
+      known == 0 ? each : kLearningRate * (std::min(each, kLargestDrafterRise * known) - known);
+  steps_since_drafter_ = 0;
 }
 
 int DraftPolicy::RowsThatOthersBear(int rows) const {

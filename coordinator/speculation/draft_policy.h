@@ -58,6 +58,7 @@ class DraftPolicy {
   int last_rows_ = 0;
   double last_seconds_ = 0;
   double drafter_token_seconds_ = 0;
+  int steps_since_drafter_ = 0;
 };
 
 }  // namespace shoal

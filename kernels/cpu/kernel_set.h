@@ -17,7 +17,7 @@ namespace shoal::cpu {
 inline constexpr int kPanelRows = 2 * kRowGroup;
 inline constexpr int kPanelTokens = 48;
 // A tile takes as long for one token as for 16.
-inline constexpr int kLeastTileTokens = 8;
+inline constexpr int kLeastTileTokens = 16;
 
 // Up to kPanelRows rows of a packed matrix, times up to kPanelTokens inputs.
 struct Panel {

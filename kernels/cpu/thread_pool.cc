@@ -43,6 +43,7 @@ void ThreadPool::RunErased(int64_t tasks, int64_t work, Call call, const void* c
     for (int64_t task = 0; task < tasks; ++task) call(context, task, 0);
     return;
   }
+  const auto start = std::chrono::steady_clock::now();
   pinning_.Follow(helpers_);
   call_ = call;
   context_ = context;
@@ -57,6 +58,7 @@ void ThreadPool::RunErased(int64_t tasks, int64_t work, Call call, const void* c
   while (!caller_spinner_.Until([this] { return state_ % kOpen == 0; })) {
     std::this_thread::sleep_for(std::chrono::microseconds(20));  // The helper needs this core.
   }
+  counts_.shared_time += std::chrono::steady_clock::now() - start;
 }
 
 void ThreadPool::RunTasks(int thread) {

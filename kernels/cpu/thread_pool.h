@@ -2,6 +2,7 @@
 #define SHOAL_KERNELS_CPU_THREAD_POOL_H_
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <thread>
@@ -27,6 +28,7 @@ class ThreadPool {
     double work = 0;
     double serial_work = 0;   // Of jobs that were not shared.
     double longest_work = 0;  // Of the busiest thread in each job, if threads are equally fast.
+    std::chrono::steady_clock::duration shared_time = {};
   };
 
   // `threads` counts the caller.

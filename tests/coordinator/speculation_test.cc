@@ -42,10 +42,10 @@ class TimedPipeline {
   }
 
   // Returns the seconds that all take.
-  // The reply to `first` is all zeros.
+  // The reply to each of `first` is all zeros.
   double Run(const std::vector<int32_t>& prompt, const std::vector<int32_t>& reply, int requests,
-             std::optional<Request> first = std::nullopt) {
-    if (first) scheduler_.Add(*first);
+             const std::vector<Request>& first = {}) {
+    for (const Request& request : first) scheduler_.Add(request);
     const auto recorder = std::make_shared<Recorder>();
     for (int i = 0; i < requests; ++i)
       scheduler_.Add(
@@ -54,7 +54,7 @@ class TimedPipeline {
     for (double began = -1;; in_flight.pop_front()) {
       for (cluster::Step step; scheduler_.NextStep(step);)
         in_flight.emplace_back(step, EndOf(step));
-      if (first ? recorder->outcome.has_value() : scheduler_.running() == 0) {
+      if (first.empty() ? scheduler_.running() == 0 : recorder->outcome.has_value()) {
         EXPECT_EQ(recorder->tokens, reply);
         return now_ - began;
       }
@@ -65,7 +65,7 @@ class TimedPipeline {
         cluster::SequenceResult& out = *result.add_sequences();
         out.set_id(run.id());
         const size_t next = run.first_position() + run.tokens_size();
-        const bool loops = first && run.id() % RequestQueue::kBackground == 1;
+        const bool loops = run.id() % RequestQueue::kBackground <= first.size();
         if (run.has_sampling())
           out.add_rows()->set_token(loops ? 0 : reply.at(next - prompt.size()));
       }
@@ -142,10 +142,41 @@ TEST(Speculation, OneRequestsDraftsSlowAnotherLittleAndABatchRowsNotAtAll) {
     const auto seconds = [&](bool speculates) {
       Request looping = RequestFor({0}, 20000, std::make_shared<Recorder>());
       looping.background = background;
-      return TimedPipeline({.row_share = 0.1}, speculates).Run({5}, prose, 1, looping);
+      return TimedPipeline({.row_share = 0.1}, speculates).Run({5}, prose, 1, {looping});
     };
     EXPECT_LE(seconds(true) / seconds(false), background ? 1.001 : 1.5);
   }
+}
+
+TEST(Speculation, ABatchJobDoesNotStopOthersDrafts) {
+  const std::vector<int32_t> file = Babble(300, 1, 1000);
+  for (const auto& [rows, prompt] : {std::pair(2, 2000), std::pair(100, 1)}) {
+    std::vector<Request> batch;
+    for (int i = 0; i < rows; ++i) {
+      batch.push_back(RequestFor(Babble(prompt, i), 200, std::make_shared<Recorder>()));
+      batch.back().background = true;
+    }
+    const auto seconds = [&](bool speculates) {
+      return TimedPipeline({}, speculates).Run(file, file, 1, batch);
+    };
+    EXPECT_GT(seconds(false) / seconds(true), 5) << rows;
+  }
+}
+
+TEST(Speculation, ADrafterThatWasHeldUpIsAskedAgain) {
+  DraftPolicy policy(CheapDrafts());
+  const auto step = [&](double drafter_seconds) {
+    const int tokens = policy.DrafterTokens(1, std::vector{0.7}, 31);
+    policy.OnStepDone(1, false, 1.0);
+    if (tokens > 0) policy.OnDrafted(tokens, tokens * drafter_seconds);
+    return tokens > 0;
+  };
+  ASSERT_TRUE(step(5));
+  int pause = 0;
+  while (pause < 1000 && !step(0.05)) ++pause;
+  EXPECT_THAT(pause, testing::AllOf(testing::Gt(100), testing::Lt(1000)));
+  ASSERT_TRUE(step(50));
+  EXPECT_TRUE(step(0.05)) << "once it is known, one slow turn stops nothing";
 }
 
 TEST(Speculation, DraftsFillTheStagesThatOneRequestLeavesIdle) {

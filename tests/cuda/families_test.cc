@@ -1,5 +1,7 @@
 // Whole models on a card, against transformers.
 
+#include <algorithm>
+#include <filesystem>
 #include <iostream>
 
 #include "tests/model/golden.h"
@@ -15,15 +17,23 @@ class EachFamilyOnACard : public testing::TestWithParam<const char*> {};
 
 INSTANTIATE_TEST_SUITE_P(Families, EachFamilyOnACard, testing::ValuesIn(kConvertedModels),
                          kNameByModel);
+INSTANTIATE_TEST_SUITE_P(Folders, EachFamilyOnACard,
+                         testing::Values("qwen35", "qwen35moe", "qwen3next", "gpt-oss",
+                                         "mistral-window"),
+                         kNameByModel);
 
 TEST_P(EachFamilyOnACard, AgreesWithTransformersAndGivesTheSameBitsInAnyChunks) {
-  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, OpenSpec(ConvertedFile(GetParam())));
+  const std::string file = ConvertedFile(GetParam());
+  ASSERT_OK_AND_ASSIGN(const ModelSpec spec,
+                       OpenSpec(std::filesystem::exists(file) ? file : GoldenFolder(GetParam())));
   ASSERT_OK_AND_ASSIGN(const Golden golden, ReadGolden(GoldenFolder(GetParam()) + "/logits.bin"));
   ASSERT_OK_AND_ASSIGN(const auto whole, ComputeLogits(spec, golden.tokens, {.device = "cuda:0"}));
   std::cout << 100 * RelativeError(golden, whole) << "%\n";
   EXPECT_LT(RelativeError(golden, whole), 0.01);
   for (const int chunk : {1, 13}) {
-    const auto tokens = std::span(golden.tokens).first(chunk == 1 ? 44 : golden.tokens.size());
+    const auto tokens =
+        std::span(golden.tokens)
+            .first(std::min<size_t>(chunk == 1 ? 44 : whole.size(), golden.tokens.size()));
     ASSERT_OK_AND_ASSIGN(const auto chunked,
                          ComputeLogits(spec, tokens, {.device = "cuda:0", .chunk = chunk}));
     EXPECT_TRUE(std::equal(chunked.begin(), chunked.end(), whole.begin())) << chunk;

@@ -37,6 +37,7 @@ TEST(DeviceGuard, TestsTheModelsOwnExpertsInEverySizeOfBatch) {
   for (const auto& [least, most] : {std::pair(1, 1), {2, 4}, {9, 512}}) {
     WrongExperts device(*cpu, least, most);
     EXPECT_THAT(DeviceGuard(device).Admit(spec, KvType::kF16), FailsWith("Q6_K expert")) << least;
+    EXPECT_THAT(DeviceGuard(device).AdmitDrafter(spec, KvType::kF16), FailsWith("Q6_K expert"));
   }
 }
 

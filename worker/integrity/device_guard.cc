@@ -54,6 +54,10 @@ absl::Status DeviceGuard::Admit(const ModelSpec& spec, KvType kv_type) {
   return absl::OkStatus();
 }
 
+absl::Status DeviceGuard::AdmitDrafter(const ModelSpec& spec, KvType kv_type) {
+  return SelfTest::Pass(device_, KernelScopeOf(spec, kv_type)).status();
+}
+
 absl::Status DeviceGuard::Retest() {
   StopWatching();
   self_test_.reset();

@@ -19,6 +19,8 @@ class DeviceGuard {
 
   // Tests the kernels that this model uses; by the canary, if they have passed before.
   absl::Status Admit(const ModelSpec& spec, KvType kv_type);
+  // Once, with no canary: a wrong draft costs only time.
+  absl::Status AdmitDrafter(const ModelSpec& spec, KvType kv_type);
   // Forgets what has passed, and tests every kernel and some fresh memory.
   absl::Status Retest();
 

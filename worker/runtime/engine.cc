@@ -175,7 +175,7 @@ absl::Status Engine::OpenModel() {
   return absl::OkStatus();
 }
 
-absl::Status Engine::OpenDrafter() {
+absl::Status Engine::OpenDrafter(KvType kv_type) {
   const ModelKey key = ModelKey::OfDrafter(plan_);
   if (drafter_model_) {
     SHOAL_ASSIGN_OR_RETURN(const bool same_weights, drafter_model_->Resume(key));
@@ -189,7 +189,7 @@ absl::Status Engine::OpenDrafter() {
       OpenWorkerModel(key, options_.coordinator.ToString(), options_.coordinator_credentials,
                       options, log_, [this] { return stopping_.load(); }));
   drafter_.emplace(drafter_model_->spec(), *drafter_model_, device_, &runner_->weights());
-  return absl::OkStatus();
+  return guard_.AdmitDrafter(drafter_->spec(), kv_type);
 }
 
 void Engine::DropDrafter() {
@@ -226,7 +226,7 @@ absl::Status Engine::Load(const PlanView& view) {
   if (!drafts || (drafter_ && drafter_->shape() != DrafterShapeOf(view.shape))) DropDrafter();
   SHOAL_RETURN_IF_ERROR(runner_->Apply(view.slice, view.shape, progress));
   if (drafts) {
-    SHOAL_RETURN_IF_ERROR(OpenDrafter());
+    SHOAL_RETURN_IF_ERROR(OpenDrafter(view.shape.kv_type));
     before = loaded_bytes_;
     const ModelSpec& spec = drafter_->spec();
     SHOAL_RETURN_IF_ERROR(drafter_->Apply(WholeLayers(spec, 0, spec.layers.size()),

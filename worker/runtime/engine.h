@@ -56,7 +56,7 @@ class Engine {
   void Guard();
   void Retest();
   absl::Status OpenModel();
-  absl::Status OpenDrafter();
+  absl::Status OpenDrafter(KvType kv_type);
   void DropDrafter();
   absl::Status Load(const PlanView& view);
   Footprint Allocated() const;

@@ -19,7 +19,7 @@ constexpr float kLeastUseRate = 1e-6F;
 constexpr size_t kMostWaveReads = 32;
 constexpr size_t kWavesPerPool = 4;
 // The page cache holds what is read ahead, and may have little room.
-constexpr size_t kMostBytesAhead = 32 << 20;
+constexpr size_t kMostBytesAhead = 128 << 20;
 
 }  // namespace
 
@@ -125,16 +125,22 @@ void ExpertCache::Expect(int layer, std::span<const int32_t> routes) {
   }
 }
 
-void ExpertCache::ReadAhead(int layer, std::span<const int> experts) {
+// What this layer needs goes first, and guesses get the room that is left.
+void ExpertCache::ReadAhead() {
   size_t bytes = 0;
-  for (const int index : experts) {
-    const Expert& expert = layers_.at(layer).experts[index];
-    if (expert.layer == nullptr || expert.slot != nullptr) continue;
-    const FfnTensors& ffn = spec_.layers[layer].moe()->experts[index];
-    for (const TensorRef* matrix : {&ffn.gate, &ffn.up, &ffn.down}) source_.ReadAhead(*matrix);
-    bytes += ffn.shape().slot_bytes();
-    if (bytes >= kMostBytesAhead) break;
-  }
+  const auto ask_for = [&](int layer, std::span<const int> experts) {
+    for (const int index : experts) {
+      const Expert& expert = layers_.at(layer).experts[index];
+      if (expert.layer == nullptr || expert.slot != nullptr) continue;
+      const FfnTensors& ffn = spec_.layers[layer].moe()->experts[index];
+      bytes += ffn.shape().slot_bytes();
+      if (bytes > kMostBytesAhead) return;
+      for (const TensorRef* matrix : {&ffn.gate, &ffn.up, &ffn.down}) source_.ReadAhead(*matrix);
+    }
+  };
+  ask_for(layer_, wanted_);
+  ask_for(expected_layer_, expected_);
+  expected_.clear();
 }
 
 void ExpertCache::Want(int layer, std::span<const int32_t> routes, Usage& usage) {
@@ -164,9 +170,7 @@ absl::StatusOr<DeviceSpan<const std::byte* const>> ExpertCache::NextWave(Scratch
     Expert& expert = layer.experts[index];
     expert.pinned = expert.slot != nullptr;
   }
-  ReadAhead(layer_, wanted_);
-  ReadAhead(expected_layer_, expected_);
-  expected_.clear();
+  ReadAhead();
   const absl::Status read = ReadMisses(layer);
   table_.assign(layer.experts.size(), nullptr);
   std::erase_if(wanted_, [&](int index) {

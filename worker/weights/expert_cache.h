@@ -83,7 +83,7 @@ class ExpertCache {
   absl::Status Warm(int layer, const std::vector<int>& experts, size_t share,
                     uint64_t progress_bytes, TensorReader& reader);
   Slot* ChooseVictim(const Layer& current) const;
-  void ReadAhead(int layer, std::span<const int> experts);
+  void ReadAhead();
   absl::Status ReadMisses(Layer& layer);
   static void Bind(Expert& expert, Slot& slot);
   static void Evict(Expert& expert);
