@@ -71,7 +71,7 @@ def compare(flags: argparse.Namespace) -> None:
         deep_too = ("-n", "{tokens}", "-d", "{depth}")
         copied = ("-lm", "none")  # Not mapped, so that the weights get huge pages.
         peers.append(
-            Peer("llama.cpp", flags.llama_cpp, flags.threads, ("--no-warmup", *copied), copied, depth_flags=deep_too)
+            Peer("llama.cpp", flags.llama_cpp, flags.threads, ("--no-warmup", *copied), copied, depth_flags=deep_too, f16_depth_flags=("-fa", "off"))
         )
     shoal = Shoal(flags.build / "shoal", flags.threads)
     measure = functools.partial(Machine.measure, flags.build, flags.threads)

@@ -140,6 +140,7 @@ class Peer:
     server_flags: tuple[str, ...] = ()
     rpc_servers: int = 0  # That share the threads, and hold all of the model.
     depth_flags: tuple[str, ...] = ()  # To decode {tokens} at {depth}, with no warm-up.
+    f16_depth_flags: tuple[str, ...] = ()  # Its best there, which a quantized cache rules out.
     lacks: tuple[str, ...] = ()  # Models that it cannot run.
 
     @contextlib.contextmanager
@@ -175,6 +176,7 @@ class Peer:
             *(self.folder / "llama-bench", "-m", model.path, "-t", self.threads, "-o", "json"),
             *("-p", 0, "-r", 1, "-ub", PEER_STEP_TOKENS, "-ctk", kv_type, "-ctv", kv_type),
             *(flag.format(depth=depth, tokens=DEEP_TOKENS) for flag in self.depth_flags),
+            *(self.f16_depth_flags if kv_type == "f16" else ()),
             *self.bench_flags,
         )
         return float(decode["samples_ts"][0])
