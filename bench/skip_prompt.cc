@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include <cstdint>
 #include <cstdlib>
 
 // NOLINTNEXTLINE(readability-identifier-naming): it is the peers' name.
@@ -10,6 +11,6 @@ extern "C" int ggml_backend_sched_graph_compute_async(void* scheduler, void* gra
   using Compute = int (*)(void*, void*);
   static const auto kCompute = reinterpret_cast<Compute>(dlsym(RTLD_NEXT, __func__));
   static const char* const kCount = std::getenv("SKIP_PROMPT_GRAPHS");
-  static long left = kCount != nullptr ? std::strtol(kCount, nullptr, 10) : 0;
+  static int64_t left = kCount != nullptr ? std::strtol(kCount, nullptr, 10) : 0;
   return left-- > 0 ? 0 : kCompute(scheduler, graph);
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 from comparison.engines import Peer, Shoal
 from comparison.limits import Machine
 from comparison.report import header, line
-from comparison.suites import MANY_THREADS, MODELS, SPARSE_MODEL, Suites
+from comparison.suites import MANY_THREADS, MODELS, SPARSE_MODEL, TRAINED_MODEL, Suites
 
 COMPARED = (
     "single",
@@ -65,13 +65,29 @@ def compare(flags: argparse.Namespace) -> None:
         deep = ("-n", "0", "-gp", "{depth},{tokens}", "-w", "0")
         repack = ("-rtr", "1")
         peers.append(
-            Peer("ik_llama.cpp", flags.ik, flags.threads, repack, ("-rtr",), depth_flags=deep, lacks=(SPARSE_MODEL,))
+            Peer(
+                "ik_llama.cpp",
+                flags.ik,
+                flags.threads,
+                repack,
+                ("-rtr",),
+                depth_flags=deep,
+                lacks=(SPARSE_MODEL, TRAINED_MODEL),
+            )
         )
     if flags.llama_cpp:
         deep_too = ("-n", "{tokens}", "-d", "{depth}")
         copied = ("-lm", "none")  # Not mapped, so that the weights get huge pages.
         peers.append(
-            Peer("llama.cpp", flags.llama_cpp, flags.threads, ("--no-warmup", *copied), copied, depth_flags=deep_too, f16_depth_flags=("-fa", "off"))
+            Peer(
+                "llama.cpp",
+                flags.llama_cpp,
+                flags.threads,
+                ("--no-warmup", *copied),
+                copied,
+                depth_flags=deep_too,
+                f16_depth_flags=("-fa", "off"),
+            )
         )
     shoal = Shoal(flags.build / "shoal", flags.threads)
     measure = functools.partial(Machine.measure, flags.build, flags.threads)

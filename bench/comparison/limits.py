@@ -69,7 +69,9 @@ def disk_rate(path: Path) -> float:
 
     def read(_thread: int) -> int:
         with mmap.mmap(-1, size) as aligned:
-            return sum(os.preadv(descriptor, [aligned], at) for at in random.choices(places, k=reads))
+            return sum(
+                os.preadv(descriptor, [aligned], at) for at in random.choices(places, k=reads)
+            )
 
     try:
         with ThreadPoolExecutor(threads) as pool:
@@ -86,7 +88,9 @@ class Model:
         self.vocab: int = self._work["vocab"]
         self.expert_bytes: float = self._work["layers"][-1]["expert"]["bytes"]
 
-    def step(self, sequences: int = 1, tokens: int = 1, context: int = 0, kv_type: str = "f16") -> Work:
+    def step(
+        self, sequences: int = 1, tokens: int = 1, context: int = 0, kv_type: str = "f16"
+    ) -> Work:
         """One pass over `tokens` new tokens of each sequence, with even routing."""
         layers, output = self._work["layers"], self._work["output"]
         read, products, attention = output["bytes"], sequences * output["multiply_adds"], 0.0

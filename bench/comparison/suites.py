@@ -76,10 +76,7 @@ class Suites:
             peers = self._peers_for(name)
             engines: list[Engine] = [self.shoal, *peers]
             with self.shoal.benchmark(model) as bench:
-                rounds = [
-                    [bench(), *(peer.bench(model) for peer in peers)]
-                    for _ in self._rounds()
-                ]
+                rounds = [[bench(), *(peer.bench(model) for peer in peers)] for _ in self._rounds()]
             row = self._row(f"Decode, {name}", engines, [[r.decode for r in x] for x in rounds])
             decode.append(self._with_decode_limit(row, model, 1))
             row = self._row(f"Prefill, {name}", engines, [[r.prefill for r in x] for x in rounds])
@@ -97,7 +94,8 @@ class Suites:
 
     def trained(self) -> Cells:
         model = self.model(TRAINED_MODEL)
-        with self._serving([self.shoal, *self.peers], model, Room(1, 320)) as turns:
+        engines: list[Engine] = [self.shoal, *self._peers_for(TRAINED_MODEL)]
+        with self._serving(engines, model, Room(1, 320)) as turns:
             row = turns("The trained model through HTTP", writing_prose(1))
         yield self._with_decode_limit(row, model, 1, context=128).cells()
 
@@ -123,11 +121,14 @@ class Suites:
                 yield dataclasses.replace(row, limit=limit).cells()
 
     def narrow(self) -> Cells:
-        """What the further tokens of a step with drafts cost, where they read no further weights."""
+        """The cost of a step with drafts, where they read no further weights."""
         model = self.model(DENSE_MODEL)
         widths = (1, 2, 4, 8)
         rounds = [
-            [self._step(model, "f16", self.shoal.threads, 64, 32, rows)["seconds"] for rows in widths]
+            [
+                self._step(model, "f16", self.shoal.threads, 64, 32, rows)["seconds"]
+                for rows in widths
+            ]
             for _ in range(self.rounds)
         ]
         one, *wider = ([1000 * seconds for seconds in x] for x in zip(*rounds, strict=True))
@@ -135,7 +136,7 @@ class Suites:
             yield Row(f"A step of {rows} tokens", own, {"one token": one}, unit="ms").cells()
 
     def disk(self) -> Cells:
-        """Experts that steps needed from a cold disk. Wrong guesses and compute count against it."""
+        """Experts that steps needed from a cold disk, over all of the steps' time."""
         model = self.model(DISK_MODEL)
 
         def megabytes(server: Server) -> float:
@@ -250,7 +251,9 @@ class Suites:
         def milliseconds(server: Server) -> float:
             before = metric(server, "shoal_worker_busy_seconds")
             seconds = server.seconds([prompt_of(model, 1)], tokens)
-            return 1000 * (seconds - (metric(server, "shoal_worker_busy_seconds") - before)) / tokens
+            return (
+                1000 * (seconds - (metric(server, "shoal_worker_busy_seconds") - before)) / tokens
+            )
 
         with self._serving([self.shoal], model, Room()) as turns:
             row = turns("Coordinator and links, a decode step", milliseconds)
@@ -282,7 +285,13 @@ class Suites:
         return [peer for peer in self.peers if name not in peer.lacks]
 
     def _step(
-        self, model: Model, kv_type: str, threads: int, depth: int, steps: int = DEEP_TOKENS, rows: int = 1
+        self,
+        model: Model,
+        kv_type: str,
+        threads: int,
+        depth: int,
+        steps: int = DEEP_TOKENS,
+        rows: int = 1,
     ) -> dict[str, float]:
         program = self.build / "bench/step_bench"
         return dict(json_of(program, model.path, kv_type, threads, depth, rows, steps))

@@ -41,10 +41,8 @@ double DraftPolicy::Seconds(int rows) const {
 void DraftPolicy::OnStepDone(int rows, bool had_drafts, std::optional<double> alone) {
   const bool probed =
       std::exchange(drafting_steps_, had_drafts ? drafting_steps_ + 1 : 0) >= probe_interval_;
-  if (steps_since_drafter_ < kStepsToForgetDrafter &&
-      ++steps_since_drafter_ == kStepsToForgetDrafter) {
-    drafter_token_seconds_ = 0;
-  }
+  steps_since_drafter_ = (steps_since_drafter_ + 1) % kStepsToForgetDrafter;
+  if (steps_since_drafter_ == 0) drafter_token_seconds_ = 0;
   const double seconds = alone.value_or(0);
   if (probed && !had_drafts) probe_interval_ = std::min(kLongestProbeInterval, 2 * probe_interval_);
   if (rows > most_rows() || seconds <= 0) return;

@@ -116,7 +116,7 @@ std::optional<TensorRef> FindInputNorm(TensorFinder& find, const Settings& s,
 
 GqaSpec FindGqa(TensorFinder& find, const Settings& s, const LayerSettings& layer, GqaSpec form) {
   if (layer.heads == 0) find.Fail("a layer that must have attention has no heads");
-  GqaSpec gqa = std::move(form);
+  GqaSpec gqa = form;
   gqa.heads = layer.heads;
   gqa.kv_heads = layer.kv_heads;
   gqa.head_dim = s.head_dim;

@@ -26,7 +26,9 @@ def suites(tmp_path, monkeypatch):
     monkeypatch.setattr(server, "REST_SECONDS", 0)
     writer = BUILD / "tests/monitoring/write_moe_model"
     subprocess.run([writer, tmp_path / f"{GQA_MODEL}.gguf"], check=True)
-    return Suites(BUILD, tmp_path, Shoal(BUILD / "shoal", 2), [], lambda: MACHINE, 1, 64, [GQA_MODEL])
+    return Suites(
+        BUILD, tmp_path, Shoal(BUILD / "shoal", 2), [], lambda: MACHINE, 1, 64, [GQA_MODEL]
+    )
 
 
 def test_a_ratio_is_the_median_of_rounds_against_the_fastest_peer():
@@ -46,7 +48,9 @@ def test_the_limit_is_the_slower_of_memory_and_arithmetic():
 
 
 def test_each_rate_of_a_wandering_machine_is_its_median():
-    assert Machine.median([Machine(1, 9, 5), Machine(2, 7, 4), Machine(8, 1, 6)]) == Machine(2, 7, 5)
+    assert Machine.median([Machine(1, 9, 5), Machine(2, 7, 4), Machine(8, 1, 6)]) == Machine(
+        2, 7, 5
+    )
 
 
 def test_work_grows_where_the_rates_of_arithmetic_are_unknown():

@@ -96,7 +96,10 @@ void PlantInRopes(Planter& plant) {
 }
 
 void PlantInAttention(Planter& plant) {
-  const auto lengthen = [](auto& s) { return s.window > 0 && ++s.window > 0; };
+  const auto lengthen = [](auto& s) {
+    if (s.window > 0) ++s.window;
+    return s.window > 0;
+  };
   plant.In<Gqa>("a longer window", lengthen);
   plant.In<CompressedAttention>("a longer window", lengthen);
   plant.In<Gqa>("no sinks", [](GqaSpec& s) { return Drop(s.sinks); });
