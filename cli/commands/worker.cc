@@ -1,5 +1,6 @@
 #include "worker/worker.h"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -120,6 +121,8 @@ class WorkerCommand final : public Command {
   }
 
   absl::Status Work(const std::string& device, const absl::Notification& stop) {
+    // gRPC's threads would each keep a heap of freed frames, which no plan counts or trim returns.
+    mallopt(M_ARENA_MAX, 1);
     SHOAL_ASSIGN_OR_RETURN(const std::string opened, EnterDevice(device));
     const bool gpu = GpuOrdinal(opened).has_value();
     // Before any thread that reads the environment, since it sets a variable.
