@@ -237,8 +237,7 @@ def main() -> None:
     for name in args.names:
         save(VISION_CASES[name], FOLDER / name)
         write_logits(VISION_CASES[name], FOLDER / name)
-        if VISION_CASES[name].converted:
-            convert(VISION_CASES[name], FOLDER / name, args.source, args.libllama)
+        convert(VISION_CASES[name], FOLDER / name, args.source, args.libllama)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,6 @@ class VisionCase:
     processor: dict[str, Any]
     tokens: list[str]
     outer: dict[str, Any] = dataclasses.field(default_factory=dict)
-    converted: bool = True  # llama.cpp's converter makes GGUF files of it too.
     seed: int = 0
 
 
@@ -88,9 +87,7 @@ VISION_CASES = {
         QWEN_TOKENS,
     ),
     "qwen35": VisionCase("qwen3_5", CASES["qwen35"], QWEN3, QWEN3_PROCESSOR, QWEN_TOKENS),
-    "qwen4exp": VisionCase(
-        "qwen4_exp", CONVERTED["qwen4exp"], QWEN3, QWEN3_PROCESSOR, QWEN_TOKENS, converted=False
-    ),
+    "qwen4exp": VisionCase("qwen4_exp", CONVERTED["qwen4exp"], QWEN3, QWEN3_PROCESSOR, QWEN_TOKENS),
     "gemma3": VisionCase(
         "gemma3",
         CONVERTED["gemma3"],
