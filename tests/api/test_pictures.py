@@ -4,10 +4,14 @@ import array
 import concurrent.futures
 import contextlib
 import json
+import math
 import os
+import re
+import shutil
 import signal
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 from cluster import ONE_THREAD, PATIENCE, SHOAL, TWO_STAGES, Cluster, worker
@@ -150,3 +154,38 @@ def test_the_plan_counts_the_tower():
     assert "gpu0 runs the vision tower" in plan("--gpu", "8G")
     assert "Predicted for a picture of 90 tokens" in plan("--cpu", "8G")
     assert "would fit with --no-vision" in plan("--gpu", "516M", "--image-tokens", "2000")
+
+
+def with_wide_tower(name, folder, times):
+    """The tower's new weights are zeros, which take as much memory as any."""
+    shutil.copytree(VISION / name, folder)
+    config = json.loads((folder / "config.json").read_text())
+    width = config["vision_config"]["hidden_size"]
+    config["vision_config"].update(hidden_size=width * times, num_heads=8)
+    (folder / "config.json").write_text(json.dumps(config))
+    file = (folder / "model.safetensors").read_bytes()
+    start = 8 + int.from_bytes(file[:8], "little")
+    tensors, data = json.loads(file[8:start]), bytearray()
+    del tensors["__metadata__"]
+    for key, tensor in tensors.items():
+        values = file[start:][slice(*tensor["data_offsets"])]
+        if "visual." in key:
+            tensor["shape"] = [n if n % width else n * times for n in tensor["shape"]]
+            values = bytes(2 * math.prod(tensor["shape"]))
+        tensor["data_offsets"] = [len(data), len(data) + len(values)]
+        data += values
+    header = json.dumps(tensors).encode()
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + data)
+    return folder
+
+
+def test_a_worker_peaks_at_its_plan_with_the_largest_picture(tmp_path):
+    program = 40 << 20  # See docs/memory.md.
+    model = with_wide_tower("qwen35", tmp_path / "wide", 64)
+    with Cluster(model, tmp_path, "--context", "2048", "--image-tokens", "1600") as cluster:
+        reply = ask(cluster, user(saved(noise(2000, 2000))))
+        [held] = cluster.status()["workers"]
+        peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{held['pid']}/status").read_text())[1])
+    assert reply["usage"]["prompt_tokens"] > 1600
+    assert int(held["scratch_bytes"]) > 2 * program
+    assert 0.9 * int(held["total_bytes"]) < peak * 1024 <= int(held["total_bytes"]) + program
