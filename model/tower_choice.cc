@@ -1,14 +1,13 @@
 #include "model/tower_choice.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 #include "model/families/setting_reader.h"
-#include "model/formats/identity.h"
 
 namespace shoal {
 namespace {
@@ -17,26 +16,19 @@ bool HasOwnTower(const Checkpoint& checkpoint) {
   return SettingReader(checkpoint.metadata, "").HasGroup("vision_config.");
 }
 
-// Whether a model of this name lies beside the tower, as in a folder that has all a user's models.
-bool HasModelBeside(const std::string& tower, const std::string& name) {
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(
-           std::filesystem::path(tower).parent_path() / ".", error)) {
-    if (entry.path().extension() != ".gguf" || !MmprojFilesAmong({entry.path()}).empty()) continue;
-    const absl::StatusOr<Checkpoint> other = OpenCheckpoint(entry.path());
-    if (other.ok() && ModelName(*other) == name) return true;
-  }
-  return false;
+// Converters and their users differ in case, and in what they put between a name's words.
+std::string Folded(std::string name) {
+  std::erase_if(name, [](char c) { return c == ' ' || c == '-' || c == '_'; });
+  return absl::AsciiStrToLower(name);
 }
 
 // Sizes cannot tell the towers of two fine-tunings apart, so the name that each states must.
 absl::StatusOr<ModelSpec> ChooseAmong(const Checkpoint& checkpoint, const SpecOptions& options,
                                       const TowerRequest& request,
-                                      const std::vector<std::string>& candidates,
-                                      const FileSystem& files) {
+                                      const TowerCandidates& candidates, const FileSystem& files) {
   std::map<std::string, ModelSpec> by_name;
   absl::Status first_failure;
-  for (const std::string& path : candidates) {
+  for (const std::string& path : candidates.paths) {
     const VisionFile file{path, request.picture_tokens};
     Checkpoint seeing = checkpoint;
     const absl::Status attached = AttachVisionFile(file, seeing, files);
@@ -50,11 +42,12 @@ absl::StatusOr<ModelSpec> ChooseAmong(const Checkpoint& checkpoint, const SpecOp
     spec->vision_file = file;
     const std::string name =
         seeing.metadata.GetString(absl::StrCat(kVisionPrefix, "general.name")).value_or("");
-    if (name == spec->name || checkpoint.format != Checkpoint::Format::kGguf) return spec;
-    if (request.mmproj.empty() && HasModelBeside(path, name)) {
-      first_failure.Update(absl::InvalidArgumentError(
-          absl::StrCat(path, " is the tower of ", Quoted(name),
-                       "; to use it all the same, name it with --mmproj")));
+    if (Folded(name) == Folded(spec->name) || checkpoint.format != Checkpoint::Format::kGguf)
+      return spec;
+    if (!candidates.come_with_model) {
+      first_failure.Update(absl::InvalidArgumentError(absl::StrCat(
+          path, " is the tower of ", name.empty() ? "an unnamed model" : Quoted(name), ", not of ",
+          Quoted(spec->name), "; to use it all the same, name it with --mmproj")));
       continue;
     }
     by_name.try_emplace(name, *std::move(spec));
@@ -72,8 +65,7 @@ absl::StatusOr<ModelSpec> ChooseAmong(const Checkpoint& checkpoint, const SpecOp
 
 absl::StatusOr<ModelSpec> LoadSpecWithTower(const Checkpoint& checkpoint,
                                             const SpecOptions& options, const TowerRequest& request,
-                                            std::vector<std::string> candidates,
-                                            const FileSystem& files) {
+                                            TowerCandidates candidates, const FileSystem& files) {
   SHOAL_ASSIGN_OR_RETURN(ModelSpec blind, LoadSpec(checkpoint, options));
   const bool gguf = checkpoint.format == Checkpoint::Format::kGguf;
   const bool asked = !request.mmproj.empty() || request.picture_tokens > 0;
@@ -85,9 +77,9 @@ absl::StatusOr<ModelSpec> LoadSpecWithTower(const Checkpoint& checkpoint,
   }
   if (!request.mmproj.empty() && !gguf)
     return absl::InvalidArgumentError("--mmproj goes only with a GGUF model");
-  if (!request.mmproj.empty()) candidates = {request.mmproj};
-  if (!gguf && !HasOwnTower(checkpoint)) candidates.clear();
-  if (candidates.empty()) {
+  if (!request.mmproj.empty()) candidates = {{request.mmproj}, /*come_with_model=*/true};
+  if (!gguf && !HasOwnTower(checkpoint)) candidates.paths.clear();
+  if (candidates.paths.empty()) {
     if (HasOwnTower(checkpoint))
       blind.unused_tower = absl::StrCat("the folder has no ", kPreprocessorFile);
     if (asked) return absl::InvalidArgumentError("--image-tokens needs a model that can see");

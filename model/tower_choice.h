@@ -15,11 +15,18 @@ struct TowerRequest {
   int picture_tokens = 0;  // As a VisionFile has it.
 };
 
-// LoadSpec, with the model's vision tower if one of the `candidates` for its VisionFile fits it. If
+// What may be a model's VisionFile.
+struct TowerCandidates {
+  std::vector<std::string> paths;
+  // A repository or a manifest pairs them with it. A user's folder may hold any model's.
+  bool come_with_model = false;
+};
+
+// LoadSpec, with the model's vision tower if one of the `candidates` fits it. If
 // none does, that is an error only if the request named something; otherwise the spec says why.
 absl::StatusOr<ModelSpec> LoadSpecWithTower(const Checkpoint& checkpoint,
                                             const SpecOptions& options, const TowerRequest& request,
-                                            std::vector<std::string> candidates,
+                                            TowerCandidates candidates,
                                             const FileSystem& files = LocalFileSystem());
 
 }  // namespace shoal

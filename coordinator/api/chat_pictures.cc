@@ -71,7 +71,7 @@ TracedText WithMarksAfterResults(const TracedText& text, absl::string_view mark,
 }  // namespace
 
 ChatPictures::ChatPictures(const v1::ChatRequest& request, const TowerSpec* tower)
-    : request_(&request), tower_(tower), mark_(absl::StrFormat("9%020d", RandomId())) {}
+    : request_(&request), tower_(tower) {}
 
 absl::StatusOr<ChatPictures> ChatPictures::Measure(const v1::ChatRequest& request,
                                                    const ModelSpec& spec) {
@@ -98,6 +98,7 @@ absl::StatusOr<ChatPictures> ChatPictures::Measure(const v1::ChatRequest& reques
       pictures.tokens_ += grid.tokens();
     }
   }
+  if (!pictures.given_.empty()) pictures.mark_ = absl::StrFormat("9%020d", RandomId());
   return pictures;
 }
 
@@ -131,7 +132,7 @@ absl::StatusOr<std::vector<int32_t>> ChatPictures::Encode(const TextCodec& codec
   if (given_.empty()) return codec.EncodeChat(chat, most_tokens);
   SHOAL_ASSIGN_OR_RETURN(TracedText text, codec.TraceChat(chat));
   const PictureFrame& frame = tower_->frame;
-  if (!frame.result_end.empty()) {
+  if (!frame.result_end.empty() && std::ranges::any_of(given_, &Given::of_a_result)) {
     text = WithMarksAfterResults(text, mark_, frame.result_end, [this](absl::string_view digits) {
       size_t index = 0;
       return absl::SimpleAtoi(digits, &index) && index < given_.size() && given_[index].of_a_result;

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "common/status_macros.h"
@@ -64,7 +65,9 @@ absl::StatusOr<ModelHeaders> OpenHubHeaders(const std::string& name, HeaderUse u
                                          : OpenGguf(model.path, *model.files));
   const std::shared_ptr<const FileSystem> files = std::move(model.files);
   auto weights = std::make_unique<HubWeights>(files, checkpoint.files);
-  return ModelHeaders{std::move(checkpoint), std::move(weights), std::move(model.vision_files),
+  return ModelHeaders{std::move(checkpoint),
+                      std::move(weights),
+                      {std::move(model.vision_files), /*come_with_model=*/true},
                       files};
 }
 
@@ -85,12 +88,14 @@ absl::StatusOr<std::string> LocateModel(const std::string& name, const ProgressC
   return absolute.string();
 }
 
-std::vector<std::string> FindVisionFiles(const std::string& name, const std::string& path) {
+TowerCandidates FindVisionFiles(const std::string& name, const std::string& path) {
   absl::string_view rest = name;
-  if (!absl::ConsumePrefix(&rest, "ollama:")) return VisionFilesBeside(path);
+  if (!absl::ConsumePrefix(&rest, "ollama:"))
+    return {VisionFilesBeside(path), absl::StartsWith(name, kHubPrefix)};
   const std::string projector =
       FindOllamaLayers(std::string(rest), OllamaStores()).value_or(OllamaLayers()).projector;
-  return projector.empty() ? std::vector<std::string>() : std::vector{projector};
+  return projector.empty() ? TowerCandidates()
+                           : TowerCandidates{{projector}, /*come_with_model=*/true};
 }
 
 absl::StatusOr<ModelHeaders> OpenModelHeaders(const std::string& name, HeaderUse use,

@@ -9,6 +9,7 @@
 #include "model/formats/checkpoint.h"
 #include "model/formats/file_system.h"
 #include "model/hub/progress.h"
+#include "model/tower_choice.h"
 #include "model/weight_source.h"
 
 namespace shoal {
@@ -21,14 +22,14 @@ absl::StatusOr<std::string> LocateModel(const std::string& name, const ProgressC
                                         const NoticeCallback& notice = nullptr,
                                         bool check_settings = true, bool with_vision = true);
 
-// What may be the VisionFile of a model that LocateModel has found.
-std::vector<std::string> FindVisionFiles(const std::string& name, const std::string& path);
+// For a model that LocateModel has found.
+TowerCandidates FindVisionFiles(const std::string& name, const std::string& path);
 
 struct ModelHeaders {
   Checkpoint checkpoint;  // Its files need not exist.
   // For SpecOptions: LoadSpec reads a few values. Null for a model that is not on a hub.
   std::unique_ptr<WeightSource> weights;
-  std::vector<std::string> vision_files;
+  TowerCandidates vision_files;
   std::shared_ptr<const FileSystem> files =
       std::make_shared<LocalFileSystem>();  // Where those are.
 };

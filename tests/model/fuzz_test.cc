@@ -295,8 +295,9 @@ TEST_F(FuzzTest, Towers) {
                   json ? MutateJson(good)
                        : MutateBytes(good.substr(0, kHeaderBytes)) + good.substr(kHeaderBytes));
         const absl::StatusOr<Checkpoint> checkpoint = OpenCheckpoint(path);
-        Judge(checkpoint.ok() ? LoadSpecWithTower(*checkpoint, {}, {}, VisionFilesBeside(path))
-                              : checkpoint.status(),
+        Judge(checkpoint.ok()
+                  ? LoadSpecWithTower(*checkpoint, {}, {}, {VisionFilesBeside(path), true})
+                  : checkpoint.status(),
               dir.path());
       }
       dir.Write(file, good);

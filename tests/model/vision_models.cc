@@ -19,7 +19,7 @@ absl::StatusOr<ModelSpec> OpenVisionModel(const std::string& name, bool gguf) {
                                                   : 0;
   SHOAL_ASSIGN_OR_RETURN(
       ModelSpec spec,
-      LoadSpecWithTower(checkpoint, {}, {.picture_tokens = tokens}, VisionFilesBeside(path)));
+      LoadSpecWithTower(checkpoint, {}, {.picture_tokens = tokens}, {VisionFilesBeside(path)}));
   if (!spec.tower) return absl::InternalError(spec.unused_tower);
   return spec;
 }

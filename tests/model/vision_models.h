@@ -18,7 +18,7 @@ inline constexpr const char* kVisionModels[] = {"qwen25vl",     "qwen3vl",  "qwe
 
 inline std::string VisionPath(const std::string& name) { return "tests/golden/vision/" + name; }
 
-// From its folder, or from the GGUF files in that. NOT_FOUND if it has none.
+// From its folder, or from the GGUF files in that.
 absl::StatusOr<ModelSpec> OpenVisionModel(const std::string& name, bool gguf = false);
 
 absl::StatusOr<PlacedPicture> ReadPicture(const std::string& path, const PictureSizing& sizing);

@@ -128,11 +128,8 @@ TEST_P(EachTower, GivesTheSameBitsWhateverTheKernelsThreadsAndChunks) {
 }
 
 TEST(Vision, GgufFilesAgreeWithLlamaCppAndTransformers) {
-  int models = 0;
   for (const std::string name : kVisionModels) {
-    if (!fs::exists(VisionPath(name) + "/model.gguf")) continue;
     SCOPED_TRACE(name);
-    ++models;
     ASSERT_OK_AND_ASSIGN(const ModelSpec spec, OpenVisionModel(name, /*gguf=*/true));
     ASSERT_OK_AND_ASSIGN(const VisionGolden expected, ReadVisionGolden(name, spec));
     ASSERT_OK_AND_ASSIGN(const Golden theirs, ReadGolden(VisionPath(name) + "/llama_cpp.bin"));
@@ -146,7 +143,6 @@ TEST(Vision, GgufFilesAgreeWithLlamaCppAndTransformers) {
     EXPECT_LT(RelativeError(theirs, ours), kTolerance);
     EXPECT_LT(logits, kTolerance);
   }
-  EXPECT_EQ(models, 8);
 }
 
 TEST(Vision, SizesAreThoseOfTheProcessorsAtTheirRealSettings) {
@@ -195,8 +191,10 @@ class ChoosingATower : public testing::Test {
     fs::copy_file(VisionPath(from), dir_.Path(name));
     return dir_.Path(name);
   }
-  static absl::StatusOr<ModelSpec> Open(const std::string& path, const TowerRequest& request = {}) {
-    return LoadSpecWithTower(OpenCheckpoint(path).value(), {}, request, VisionFilesBeside(path));
+  static absl::StatusOr<ModelSpec> Open(const std::string& path, const TowerRequest& request = {},
+                                        bool from_hub = false) {
+    return LoadSpecWithTower(OpenCheckpoint(path).value(), {}, request,
+                             {VisionFilesBeside(path), from_hub});
   }
   // A copy of an mmproj file, which `edit` changes.
   std::string Rewrite(const std::string& from, const std::string& name,
@@ -226,19 +224,18 @@ TEST_F(ChoosingATower, PassesOverThoseOfOtherModels) {
     return [name](GgufContents& file) { file.keys["general.name"] = std::string(name); };
   };
   const std::string tuned = Rewrite("qwen35/mmproj.gguf", "mmproj-b.gguf", named("tuned"));
-  EXPECT_EQ(Open(model)->vision_file.path, tuned);
+  EXPECT_EQ(Open(model, {}, /*from_hub=*/true)->vision_file.path, tuned);
   Rewrite("qwen35/mmproj.gguf", "mmproj-c.gguf", named("tuned again"));
-  EXPECT_THAT(Open(model)->unused_tower, HasSubstr("name one with --mmproj"));
-  const std::string own = Copy("qwen35/mmproj.gguf", "m.mmproj-Q8_0.gguf");
+  EXPECT_THAT(Open(model, {}, /*from_hub=*/true)->unused_tower,
+              HasSubstr("name one with --mmproj"));
+  const std::string own = Rewrite("qwen35/mmproj.gguf", "m.mmproj-Q8_0.gguf", named("Qwen 35"));
   EXPECT_EQ(Open(model)->vision_file.path, own);
   EXPECT_EQ(Open(model, {.wanted = false})->tower, nullptr);
 }
 
-TEST_F(ChoosingATower, LeavesOneOfTheSameWidthToItsOwnModel) {
+TEST_F(ChoosingATower, TakesAnotherModelsOfTheSameWidthOnlyWhenAsked) {
   const std::string model = Copy("qwen3vl-moe/model.gguf", "moe.gguf");
   const std::string tower = Copy("qwen3vl/mmproj.gguf", "mmproj.gguf");
-  EXPECT_NE(Open(model)->tower, nullptr);
-  Copy("qwen3vl/model.gguf", "dense.gguf");
   EXPECT_THAT(Open(model)->unused_tower, HasSubstr("is the tower of 'qwen3vl'"));
   EXPECT_NE(Open(model, {.mmproj = tower})->tower, nullptr);
   EXPECT_THAT(Open(Copy("qwen35/model.gguf", "next.gguf"), {.mmproj = tower}),
