@@ -45,9 +45,9 @@ absl::StatusOr<ModelSpec> ChooseAmong(const Checkpoint& checkpoint, const SpecOp
     if (Folded(name) == Folded(spec->name) || checkpoint.format != Checkpoint::Format::kGguf)
       return spec;
     if (!candidates.come_with_model) {
-      first_failure.Update(absl::InvalidArgumentError(absl::StrCat(
+      first_failure = absl::InvalidArgumentError(absl::StrCat(
           path, " is the tower of ", name.empty() ? "an unnamed model" : Quoted(name), ", not of ",
-          Quoted(spec->name), "; to use it all the same, name it with --mmproj")));
+          Quoted(spec->name), "; to use it all the same, name it with --mmproj"));
       continue;
     }
     by_name.try_emplace(name, *std::move(spec));

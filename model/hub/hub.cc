@@ -75,7 +75,8 @@ class Fetch {
     };
     SHOAL_ASSIGN_OR_RETURN(const std::string path,
                            ProvideModel(listing, quant_, snapshot, provide, *files));
-    std::vector<std::string> vision_files = VisionFilesIn(listing, path == snapshot);
+    std::vector<std::string> vision_files =
+        VisionFilesIn(listing, path == snapshot ? "" : path.substr(snapshot.size() + 1));
     for (std::string& file : vision_files) file = absl::StrCat(snapshot, "/", file);
     return HubModel{path, path == snapshot, std::move(files), std::move(vision_files)};
   }

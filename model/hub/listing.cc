@@ -1,11 +1,14 @@
 #include "model/hub/listing.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <set>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/status_macros.h"
@@ -108,7 +111,7 @@ absl::Status ProvideFolder(const Listing& listing, const std::string& snapshot,
       SHOAL_RETURN_IF_ERROR(provide(path, FileRole::kNamedTemplate));
     }
   }
-  for (const std::string& path : VisionFilesIn(listing, /*for_folder=*/true))
+  for (const std::string& path : VisionFilesIn(listing, /*gguf=*/""))
     SHOAL_RETURN_IF_ERROR(provide(path, FileRole::kVision));
   if (listing.files.contains(kWeightsFile)) return provide(kWeightsFile, FileRole::kWeights);
   SHOAL_RETURN_IF_ERROR(provide(kWeightsIndexFile, FileRole::kSettings));
@@ -152,22 +155,39 @@ absl::StatusOr<std::string> ProvideModel(const Listing& listing, const std::stri
     for (int part = 1; part < name->count; ++part) parts.push_back(name->Path(part));
   }
   SHOAL_RETURN_IF_ERROR(ProvideWeights(listing, parts, provide));
-  for (const std::string& path : VisionFilesIn(listing, /*for_folder=*/false))
+  for (const std::string& path : VisionFilesIn(listing, first))
     SHOAL_RETURN_IF_ERROR(provide(path, FileRole::kVision));
   return absl::StrCat(snapshot, "/", first);
 }
 
-std::vector<std::string> VisionFilesIn(const Listing& listing, bool for_folder) {
+std::vector<std::string> VisionFilesIn(const Listing& listing, const std::string& gguf) {
   std::vector<std::string> paths;
-  if (for_folder) {
+  if (gguf.empty()) {
     for (const char* name : {kProcessorFile, kPreprocessorFile}) {
       if (listing.files.contains(name)) paths.emplace_back(name);
     }
     return paths;
   }
-  for (const auto& [path, file] : listing.files) paths.push_back(path);
-  paths = MmprojFilesAmong(std::move(paths));
-  paths.resize(std::min<size_t>(paths.size(), 1));
+  const std::filesystem::path own = std::filesystem::path(gguf).parent_path();
+  for (const std::filesystem::path& folder : {own, own.parent_path()}) {
+    if (!paths.empty()) break;
+    for (const auto& [path, file] : listing.files) {
+      if (std::filesystem::path(path).parent_path() == folder) paths.push_back(path);
+    }
+    paths = MmprojFilesAmong(std::move(paths));
+  }
+  // Only their headers tell whose they are, so each tower comes, in its best precision.
+  std::set<std::string> towers;
+  std::erase_if(paths, [&](const std::string& path) {
+    return !towers
+                .insert(absl::StrReplaceAll(absl::AsciiStrToLower(path), {{"bf16", ""},
+                                                                          {"fp16", ""},
+                                                                          {"f16", ""},
+                                                                          {"fp32", ""},
+                                                                          {"f32", ""},
+                                                                          {"q8_0", ""}}))
+                .second;
+  });
   return paths;
 }
 

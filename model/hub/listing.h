@@ -43,8 +43,9 @@ absl::StatusOr<std::string> ProvideModel(const Listing& listing, const std::stri
                                          const std::string& snapshot, const FileProvider& provide,
                                          const FileSystem& files = LocalFileSystem());
 
-// Of the listing, those that may be the VisionFile of a folder, or the best for a GGUF model.
-std::vector<std::string> VisionFilesIn(const Listing& listing, bool for_folder);
+// Of the listing, those that may be the VisionFile of the model in its file `gguf`, or with none,
+// of its safetensors.
+std::vector<std::string> VisionFilesIn(const Listing& listing, const std::string& gguf);
 
 // Where names alone pick no GGUF model, the first files of those that the user would be offered.
 std::vector<std::string> GgufCandidates(const Listing& listing, const std::string& quant);

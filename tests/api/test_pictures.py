@@ -189,3 +189,12 @@ def test_a_worker_peaks_at_its_plan_with_the_largest_picture(tmp_path):
     assert reply["usage"]["prompt_tokens"] > 1600
     assert int(held["scratch_bytes"]) > 2 * program
     assert 0.9 * int(held["total_bytes"]) < peak * 1024 <= int(held["total_bytes"]) + program
+
+
+def test_shards_and_replicas_see_the_same(tmp_path):
+    model = VISION / "qwen3vl-moe"
+    with Cluster(model, tmp_path, *ONE_THREAD) as alone:
+        expected = answers(alone)
+    for flag in ("--expert-shards", "--replicas"):
+        with Cluster(model, tmp_path, flag, "2", *ONE_THREAD) as split:
+            assert answers(split, at_once=5) == expected

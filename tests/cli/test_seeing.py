@@ -46,6 +46,21 @@ def test_the_tower_comes_with_a_hub_model(tmp_path, monkeypatch):
     assert [file.name for file in tmp_path.glob("*-cache/**/mmproj*")] == ["mmproj-F16.gguf"]
 
 
+def test_each_model_of_a_repository_gets_its_own_tower(tmp_path, monkeypatch):
+    repo = tmp_path / "repo"
+    repo.mkdir()
+    models = {"Q4_K_M": FOLDER.parent / "qwen3vl", "Q8_0": FOLDER.parent / "qwen3vl-moe"}
+    for quant, folder in models.items():
+        shutil.copy(folder / "model.gguf", repo / f"{folder.name}-{quant}.gguf")
+        shutil.copy(folder / "mmproj.gguf", repo / f"mmproj-{folder.name}-F16.gguf")
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
+    with slow_hub.serve(repo, "127.0.0.1", lambda _: None) as url:
+        monkeypatch.setenv("HF_ENDPOINT", url)
+        for quant, folder in models.items():
+            assert seen(f"{slow_hub.MODEL}:{quant}") == seen(folder / "model.gguf")
+
+
 def test_the_tower_comes_with_an_ollama_model(home):
     model, tower = ((FOLDER / name).read_bytes() for name in ("model.gguf", "mmproj.gguf"))
     add_ollama_model(home, "registry.ollama.ai/library/m/latest", model, projector=tower)

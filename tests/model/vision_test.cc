@@ -224,6 +224,7 @@ TEST_F(ChoosingATower, PassesOverThoseOfOtherModels) {
     return [name](GgufContents& file) { file.keys["general.name"] = std::string(name); };
   };
   const std::string tuned = Rewrite("qwen35/mmproj.gguf", "mmproj-b.gguf", named("tuned"));
+  EXPECT_THAT(Open(model)->unused_tower, HasSubstr("mmproj-b.gguf is the tower of 'tuned'"));
   EXPECT_EQ(Open(model, {}, /*from_hub=*/true)->vision_file.path, tuned);
   Rewrite("qwen35/mmproj.gguf", "mmproj-c.gguf", named("tuned again"));
   EXPECT_THAT(Open(model, {}, /*from_hub=*/true)->unused_tower,
