@@ -6,6 +6,7 @@
 #include <iostream>
 #include <span>
 
+#include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "cli/command.h"
 #include "cli/completion/complete_word.h"
@@ -95,6 +96,13 @@ int Main(int argc, char** argv) {
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::Error& error) {
+    for (CLI::App* command : app.get_subcommands()) {
+      if (command->get_require_subcommand_min() <= command->get_subcommands().size()) continue;
+      const auto name = [](std::string* out, const CLI::App* one) { *out += one->get_name(); };
+      return Fail(absl::StrCat(command->get_name(), " needs one of: ",
+                               absl::StrJoin(command->get_subcommands({}), ", ", name)),
+                  2);
+    }
     return Fail(absl::StrCat(error.what(), " (see --help)"), 2);
   }
   if (app.get_subcommands().empty()) {

@@ -9,7 +9,7 @@ void ClientFlags::Declare(Flags& command) {
   Flags flags = command.WithVariables();
   flags.Add("--server", server, "The cluster's gRPC address");
   AddFileFlag(flags, "--api-key-file", api_key_file,
-              "Its first line is the API key (default: SHOAL_API_KEY)");
+              "Its first key is used (default: SHOAL_API_KEY)");
   AddFileFlag(flags, "--cluster-token-file", token_file,
               "The operator's secret, which is also a key (default: SHOAL_CLUSTER_TOKEN)");
   trust.Declare(flags);

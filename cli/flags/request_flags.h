@@ -32,6 +32,7 @@ class RequestFlags {
   const std::optional<std::string>& system() const { return system_; }
   const std::string& template_kwargs() const { return template_kwargs_; }
   const std::vector<v1::Image>& images() const { return images_; }
+  void ForgetImages() { images_.clear(); }
   bool raw() const { return raw_; }
   bool json() const { return json_; }
 

@@ -103,6 +103,7 @@ class ChatLoop {
 
  private:
   absl::Status Answer(const std::string& message) {
+    const int turns = conversation_.turns_taken();
     std::stop_source stop;
     std::future<absl::Status> reply = std::async(std::launch::async, [&] {
       return conversation_.Ask(message, settings_.flags(), {.stop = stop.get_token()});
@@ -111,6 +112,7 @@ class ChatLoop {
       if (!stop.stop_requested() && editor_.keyboard().Interrupted()) stop.request_stop();
     }
     absl::Status status = reply.get();
+    if (conversation_.turns_taken() > turns) settings_.ForgetImages();
     if (!absl::IsCancelled(status)) return status;
     std::cerr << Faint("[stopped]") << "\n";
     return absl::OkStatus();

@@ -1,6 +1,8 @@
 #include "cli/terminal/chat_settings.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -24,8 +26,10 @@ absl::Status ChatSettings::Set(absl::string_view name, const std::string& value)
   SHOAL_ASSIGN_OR_RETURN(const std::string flag, FlagName(name));
   // As on a command line, the last one counts, unless the flag may be repeated.
   Changes changes = changes_;
-  changes.emplace_back(flag, value);
-  return Apply(std::move(changes));
+  const char* home = std::getenv("HOME");  // No shell has seen this path.
+  const bool at_home = flag == "image" && value.starts_with("~/") && home != nullptr;
+  changes.emplace_back(flag, at_home ? home + value.substr(1) : value);
+  return Apply(current_, std::move(changes), changes_.size());
 }
 
 absl::Status ChatSettings::Unset(absl::string_view name) {
@@ -33,7 +37,13 @@ absl::Status ChatSettings::Unset(absl::string_view name) {
   Changes changes = changes_;
   if (std::erase_if(changes, [&](const auto& change) { return change.first == flag; }) == 0)
     return absl::InvalidArgumentError(flag + " has not been set in this chat");
-  return Apply(std::move(changes));
+  return Apply(given_, std::move(changes), /*applied=*/0);
+}
+
+void ChatSettings::ForgetImages() {
+  given_.ForgetImages();
+  current_.ForgetImages();
+  std::erase_if(changes_, [](const auto& change) { return change.first == "image"; });
 }
 
 std::string ChatSettings::Describe() const {
@@ -50,9 +60,8 @@ absl::StatusOr<std::string> ChatSettings::FlagName(absl::string_view name) const
       absl::StrCat("there is no setting '", name, "'; /set lists the names"));
 }
 
-absl::Status ChatSettings::Apply(Changes changes) {
-  RequestFlags request = given_;
-  for (const auto& [flag, value] : changes)
+absl::Status ChatSettings::Apply(RequestFlags request, Changes changes, size_t applied) {
+  for (const auto& [flag, value] : std::span(changes).subspan(applied))
     SHOAL_RETURN_IF_ERROR(ParseFlag(Declaring(request), flag, value));
   SHOAL_RETURN_IF_ERROR(request.Check(model_.vocab(), model_.max_context()));
   current_ = std::move(request);

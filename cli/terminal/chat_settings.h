@@ -19,6 +19,9 @@ class ChatSettings {
   // Goes back to the command line's value.
   absl::Status Unset(absl::string_view name);
 
+  // A picture goes with one message.
+  void ForgetImages();
+
   const RequestFlags& flags() const { return current_; }
   // The changes, and the names that there are.
   std::string Describe() const;
@@ -27,9 +30,10 @@ class ChatSettings {
   using Changes = std::vector<std::pair<std::string, std::string>>;
 
   absl::StatusOr<std::string> FlagName(absl::string_view name) const;
-  absl::Status Apply(Changes changes);
+  // `request` has the first `applied` of them already.
+  absl::Status Apply(RequestFlags request, Changes changes, size_t applied);
 
-  const RequestFlags given_;
+  RequestFlags given_;
   const v1::ModelInfo model_;
   RequestFlags current_;
   const std::vector<std::string> names_;

@@ -40,10 +40,7 @@ absl::Status Conversation::Ask(const std::string& prompt, const RequestFlags& fl
   }
 
   Turn turn{.question = MakeMessage("user", prompt), .answer = MakeMessage("assistant", "")};
-  const std::vector<v1::Image>& images = flags.images();
-  turn.question.mutable_images()->Add(
-      std::ranges::mismatch(images, shown_, {}, &v1::Image::name, &v1::Image::name).in1,
-      images.end());
+  turn.question.mutable_images()->Add(flags.images().begin(), flags.images().end());
   SHOAL_ASSIGN_OR_RETURN(size_t skipped, TurnsToDrop(prompt, options, call));
   const auto on_piece = [&](const v1::GenerateResponse& piece) {
     // Not before, so that a message which is refused costs no turns.
@@ -67,7 +64,7 @@ absl::Status Conversation::Ask(const std::string& prompt, const RequestFlags& fl
 
   if (reply.ok() || (absl::IsCancelled(reply.status()) && !turn.answer.content().empty())) {
     turns_.push_back(std::move(turn));
-    shown_ = images;
+    ++turns_taken_;
   }
   if (reply.ok()) {
     counted_tokens_ = reply->summary().prompt_tokens();

@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <string>
-#include <vector>
 
 #include "cli/flags/request_flags.h"
 #include "client/client.h"
@@ -16,11 +15,11 @@ class Conversation {
   explicit Conversation(const Client& client) : client_(client) {}
 
   // Prints the reply as it comes. The turn is remembered if it succeeds, or if `call` stops it
-  // after some of the answer. Of the flags' pictures it shows those that are new since the last
-  // turn.
+  // after some of the answer.
   absl::Status Ask(const std::string& prompt, const RequestFlags& flags,
                    const CallOptions& call = {});
 
+  int turns_taken() const { return turns_taken_; }  // Also those since forgotten.
   void Forget() { Drop(turns_.size()); }
 
  private:
@@ -41,7 +40,7 @@ class Conversation {
 
   const Client& client_;
   std::deque<Turn> turns_;
-  std::vector<v1::Image> shown_;
+  int turns_taken_ = 0;
   // The prompt of the last reply that finished, and the turns up to and including that reply's.
   int counted_tokens_ = 0;
   size_t counted_turns_ = 0;

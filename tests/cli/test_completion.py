@@ -72,4 +72,4 @@ def test_tab(shell: str, home: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 
 def test_an_unknown_shell_is_refused() -> None:
     done = subprocess.run([SHOAL, "completion", "csh"], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (2, "") and "--help" in done.stderr
+    assert (done.returncode, done.stdout) == (2, "") and "bash, zsh, fish" in done.stderr

@@ -67,7 +67,9 @@ def test_the_tower_comes_with_an_ollama_model(home):
     assert seen("ollama:m") == seen(FOLDER / "model.gguf")
 
 
-def test_a_chat_shows_each_picture_once():
+def test_a_chat_shows_each_picture_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+
     def pictures(message):
         tty.type(message + "\r")
         reply = json.loads(tty.expect(r'(\{"request_id".*)\r\n')[1])
@@ -80,3 +82,15 @@ def test_a_chat_shows_each_picture_once():
         tty.type(f"/set image {TINY}\r")
         tty.expect("> ")
         assert [pictures("Three"), pictures("Four")] == [2, 2]
+
+        # The same name may be another picture by now, and none is needed once it is sent.
+        for _ in range(2):
+            shot = shutil.copy(TINY, tmp_path / "shot.png")
+            for command in ("/clear", "/set image ~/shot.png"):
+                tty.type(command + "\r")
+                tty.expect("> ")
+            assert pictures("Five") == 1
+            shot.unlink()
+        for command in ("/set seed 1", "/unset seed"):
+            tty.type(command + "\r")
+            assert "shoal:" not in tty.expect(r"(?s).*?\n.*?> ")[0]
