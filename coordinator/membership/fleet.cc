@@ -274,8 +274,9 @@ absl::Duration Fleet::TimeWithoutPlan(absl::Time now) const {
 }
 
 std::string Fleet::detail() const {
-  return phase_ == Phase::kLoading ? "loading on " + StillLoading(*deployment_, /*all=*/true)
-                                   : detail_;
+  if (phase_ != Phase::kLoading) return detail_;
+  const std::string names = StillLoading(*deployment_, /*all=*/true);
+  return names.empty() ? "starting a new plan" : "loading on " + names;
 }
 
 void Fleet::WriteTo(v1::ClusterStatus& status, const ExpertCounts& counts,

@@ -1,6 +1,7 @@
 // Workers join, report and leave.
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/time/clock.h"
 #include "common/size.h"
@@ -179,7 +180,8 @@ std::optional<absl::Status> Fleet::Drain(const std::string& name, bool undo) {
   Member* member = roster_.Find(name);
   if (member == nullptr) return NoSuchWorker(name);
   if (stopped()) return absl::UnavailableError(detail_);
-  member->drained = !undo;
+  if (std::exchange(member->drained, !undo) == undo)
+    log_.Info("worker ", name, undo ? " is no longer drained" : " is asked to drain");
   if (undo) {
     member->considered = false;
     handover_.reset();

@@ -77,7 +77,11 @@ struct Comparison {
   void CompareReadiness() {
     const v1::ClusterStatus& status = now.status;
     if (!status.ready()) {
-      if (before.status.ready()) Fault(WithCause("Serving has stopped", status.detail()));
+      if (!before.status.ready()) return;
+      const bool planned = status.epoch() != before.status.epoch() &&
+                           status.failovers() == before.status.failovers();
+      if (planned) return Note("Serving pauses for a new plan");
+      Fault(WithCause("Serving has stopped", status.detail()));
       return;
     }
     if (!before.status.ready() || status.epoch() != before.status.epoch())

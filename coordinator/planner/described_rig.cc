@@ -36,14 +36,17 @@ absl::StatusOr<int> ConsumeCount(absl::string_view& text) {
 }
 
 absl::StatusOr<uint64_t> ParseMemory(absl::string_view text, bool gpu) {
-  if (double bare = 0; absl::SimpleAtod(text, &bare) && bare >= 0 && bare < kLeastBareBytes) {
-    // nvidia-smi and `free -m` print MiB.
+  double bare = 0;
+  const bool no_unit = absl::SimpleAtod(text, &bare) && bare >= 0 && bare < kLeastBareBytes;
+  // nvidia-smi and `free -m` print MiB. A card's number may lie between the two.
+  const bool gibibytes = bare < (gpu ? 512 : 4096);
+  if (no_unit && (!gpu || gibibytes || bare >= 8000)) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("'%s' has no unit; write %s%s%s", text, text, bare < 4096 ? "G" : "M",
+        absl::StrFormat("'%s' has no unit; write %s%s%s", text, text, gibibytes ? "G" : "M",
                         gpu ? " for so much memory, or name a known card, such as rtx3090" : ""));
   }
   absl::StatusOr<uint64_t> bytes = ParseSize(std::string(text));
-  if (bytes.ok() || !gpu) return bytes;
+  if (!no_unit && (bytes.ok() || !gpu)) return bytes;
   return absl::InvalidArgumentError(absl::StrFormat(
       "'%s' is not a known card or a size; give its free memory and bandwidth, like 24G@900, or "
       "one of %s",

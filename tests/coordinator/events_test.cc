@@ -100,6 +100,11 @@ TEST_F(EventsTest, TellOfPlansAndReplicas) {
   now_.status.set_detail("a step stalled");
   EXPECT_THAT(News(), ElementsAre("!Serving has stopped: a step stalled"));
   EXPECT_THAT(News(), IsEmpty());
+  now_.status.set_ready(true);
+  EXPECT_THAT(News(), ElementsAre("Serving under plan 2"));
+  now_.status.set_ready(false);
+  now_.status.set_epoch(3);
+  EXPECT_THAT(News(), ElementsAre("Serving pauses for a new plan"));
 }
 
 TEST_F(EventsTest, OnlyTheLatestAreKept) {

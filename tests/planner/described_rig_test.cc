@@ -65,6 +65,8 @@ TEST(DescribedRig, RefusesWhatCannotBeMeant) {
                                   {"2x23.5@900", "write 23.5G"},
                                   {"24576", "write 24576M"},
                                   {"rtx9999", "rtx3090, "},
+                                  {"2080", "not a known card"},
+                                  {"5060", "not a known card"},
                                   {"", "not a known card"},
                                   {"2x", "not a known card"},
                                   {"nan", "not a known card"},

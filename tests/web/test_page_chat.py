@@ -33,6 +33,11 @@ def chat(page, scripted):
     return page
 
 
+def test_a_full_context_says_what_makes_room(chat):
+    say(chat, "word " * 20000)
+    expect(chat.locator("#chat-error")).to_contain_text("New chat makes room")
+
+
 @pytest.fixture
 def endless(tmp_path):
     """A cluster whose model goes on for a million tokens."""

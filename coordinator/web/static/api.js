@@ -108,6 +108,8 @@ export class Api {
     });
     if (response.ok) return response;
     const reply = await response.json().catch(() => null);
-    throw new Refusal(response.status, reply?.error?.message ?? `HTTP status ${response.status}`);
+    const message = reply?.error?.message ?? `HTTP status ${response.status}`;
+    const full = reply?.error?.code === "context_length_exceeded";
+    throw new Refusal(response.status, full ? `${message}. New chat makes room.` : message);
   }
 }
