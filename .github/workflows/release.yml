@@ -22,22 +22,11 @@ jobs:
       - name: Install git, so that the build knows its commit
         run: |
           apt-get update
-          apt-get install -y --no-install-recommends ca-certificates git python3-venv
+          apt-get install -y --no-install-recommends ca-certificates git
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - name: Install CUDA from NVIDIA's wheels
-        run: |
-          python3 -m venv /opt/pip
-          /opt/pip/bin/pip install --target /opt/wheels 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.2' \
-            nvidia-nccl-cu13==2.28.9
-          cuda=/opt/wheels/nvidia/cu13
-          ln -s lib "$cuda/lib64"
-          ln -s libcudart.so.13 "$cuda/lib/libcudart.so"
-          cp /opt/wheels/nvidia/nccl/include/nccl.h "$cuda/include"
-          cp /opt/wheels/nvidia_cuda_runtime-*/licenses/License.txt "$cuda/EULA.txt"
-          echo "CUDAToolkit_ROOT=$cuda" >>"$GITHUB_ENV"
       - run: scripts/release
       - name: Check that the tag is the version
         if: github.ref_type == 'tag'

@@ -1,4 +1,4 @@
-"""Installs Helm, etcd, kube-apiserver and Compose from conda-forge, into the user's cache."""
+"""Installs Helm, etcd, kube-apiserver, Compose and actionlint from conda-forge, into a cache."""
 
 import fcntl
 import hashlib
@@ -12,6 +12,7 @@ PINNED = (
     "kubernetes-helm=4.2.0",
     "etcd=3.4.16",
     "docker-compose=5.5.1",
+    "actionlint=1.7.12",
 )
 # A test may wait out another's try and then its own, within its time limit.
 INSTALL_SECONDS = 240

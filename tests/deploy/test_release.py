@@ -158,3 +158,7 @@ def test_wrong_flags_are_refused(flags: list[str]) -> None:
     done = subprocess.run([RELEASE, *flags], capture_output=True, text=True, timeout=10)
     assert done.returncode == 2
     assert re.match("Usage: |/nonexistent is not a build folder", done.stderr)
+
+
+def test_the_workflows_pass_actionlint(tools: Path) -> None:
+    run(tools / "actionlint", *(ROOT / ".github/workflows").glob("*.yml"))
