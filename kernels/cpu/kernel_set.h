@@ -15,7 +15,7 @@
 namespace shoal::cpu {
 
 inline constexpr int kPanelRows = 2 * kRowGroup;
-inline constexpr int kPanelTokens = 48;
+inline constexpr int kPanelTokens = 96;
 // A tile takes as long for one token as for 16.
 inline constexpr int kLeastTileTokens = 16;
 

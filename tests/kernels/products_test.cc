@@ -87,7 +87,7 @@ TEST_F(ProductsTest, BitsDoNotDependOnTheBatch) {
          {std::pair(3, info.block_values), std::pair(67, OddCols(info.type))}) {
       SCOPED_TRACE(info.name);
       const MatrixCase matrix = {info.type, rows, cols};
-      const std::vector<float> x = RandomFloats(53 * cols, 3);
+      const std::vector<float> x = RandomFloats(103 * cols, 3);
       const std::vector<float> whole =
           OnEveryDevice([&](Device& device) { return Multiply(device, matrix, x); });
       for (size_t i = 1; i < devices_.size(); ++i) {
@@ -96,6 +96,17 @@ TEST_F(ProductsTest, BitsDoNotDependOnTheBatch) {
       }
     }
   }
+}
+
+// Many tokens take a short cut, which the largest scales must not.
+TEST_F(ProductsTest, Mxfp4HasTheSameBitsWithEveryExponent) {
+  MatrixCase matrix = {DType::kMXFP4, 256, 64};
+  for (int block = 0; block < 2 * matrix.rows; ++block)
+    matrix.weights[block * InfoOf(matrix.type).block_bytes] = static_cast<std::byte>(block / 2);
+  const std::vector<float> x = RandomFloats(13 * matrix.cols, 3);
+  const std::vector<float> whole =
+      OnEveryDevice([&](Device& device) { return Multiply(device, matrix, x); });
+  EXPECT_TRUE(SameBits(Multiply(*devices_.back(), matrix, x, {1}), whole));
 }
 
 // The inputs quantize to +-127.

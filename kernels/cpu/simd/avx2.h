@@ -6,6 +6,8 @@
 // The vector layer for AVX2. vector.h says what a layer provides.
 namespace shoal::cpu::avx2 {
 
+inline constexpr bool kDotsAreSums = false;
+
 inline constexpr const char* kName = "avx2";
 
 // Keeps the compiler from regrouping a chain of additions, which would run it out of registers.

@@ -23,28 +23,26 @@ SHOAL_INLINE Words AtLeast(Words a, Words b, Words yes, Words no) {
   return WordsOf(_mm512_mask_blend_epi8(_mm512_cmpge_epu8_mask(Raw(a), Raw(b)), Raw(no), Raw(yes)));
 }
 
-// A permute searches 128 entries, and leaves the indexes that are masked off for the next to find.
-// Chains of four are then blended, since there are only seven mask registers.
+// A permute searches 128 entries, and the higher bits choose among the results. Masked permutes
+// would need no blends, but each would wait for the last.
+template <int kEntries>
+SHOAL_INLINE __m512i Search(const uint8_t* table, __m512i low, __m512i high) {
+  if constexpr (kEntries > 128) {
+    constexpr int kHalf = kEntries / 2;
+    const __mmask64 upper = kHalf == 128
+                                ? _mm512_movepi8_mask(low)
+                                : _mm512_test_epi8_mask(high, _mm512_set1_epi8(kHalf >> 8));
+    return _mm512_mask_blend_epi8(upper, Search<kHalf>(table, low, high),
+                                  Search<kHalf>(table + kHalf, low, high));
+  } else {
+    return _mm512_permutex2var_epi8(_mm512_load_si512(table), low, _mm512_load_si512(table + 64));
+  }
+}
+
 template <int kEntries>
 SHOAL_INLINE Words LookUpTable(const uint8_t* table, Words low, Words high) {
-  if constexpr (kEntries > 512) {
-    constexpr int kHalf = kEntries / 2;
-    const __mmask64 upper = _mm512_test_epi8_mask(Raw(high), _mm512_set1_epi8(kHalf >> 8));
-    return WordsOf(_mm512_mask_blend_epi8(upper, Raw(LookUpTable<kHalf>(table, low, high)),
-                                          Raw(LookUpTable<kHalf>(table + kHalf, low, high))));
-  } else {
-    asm volatile("" : "+r"(table));  // Or the compiler loads the whole table first, and spills it.
-    const Words slices = (low & 0x80808080) | (kEntries == 512 ? high & 0x01010101 : Words{});
-    __m512i found = Raw(low);
-#pragma GCC unroll 4
-    for (int slice = 0; slice < kEntries / 128; ++slice) {
-      const __m512i name = _mm512_set1_epi8(static_cast<char>(slice << 7 | slice >> 1));
-      const __mmask64 own = kEntries == 128 ? ~0ULL : _mm512_cmpeq_epi8_mask(Raw(slices), name);
-      found = _mm512_mask2_permutex2var_epi8(_mm512_load_si512(table + 128 * slice), found, own,
-                                             _mm512_load_si512(table + 128 * slice + 64));
-    }
-    return WordsOf(found);
-  }
+  asm volatile("" : "+r"(table));  // Or the compiler loads the whole table first, and spills it.
+  return WordsOf(Search<kEntries>(table, Raw(low), Raw(high)));
 }
 
 }  // namespace shoal::cpu::avx512vbmi

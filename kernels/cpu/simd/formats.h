@@ -26,9 +26,10 @@ struct CodeForm {
   int largest;     // Or kWide.
   int offset = 0;  // What has been added to make the codes unsigned.
   bool has_mins = false;
-  int scale_run = 32;      // How many weights share an integer scale.
-  bool from_grid = false;  // Unpacking is then too long to unroll.
-  bool prescaled = false;  // The integer scales are in the codes.
+  int scale_run = 32;         // How many weights share an integer scale.
+  bool from_grid = false;     // Unpacking is then too long to unroll.
+  bool prescaled = false;     // The integer scales are in the codes.
+  bool power_scales = false;  // The float scales are positive powers of two.
 };
 inline constexpr int kWide = 255;
 
@@ -160,7 +161,7 @@ struct Iq4Nl : LooseScale<DType::kIQ4_NL> {
 
 struct Mxfp4 {
   static constexpr DType kType = DType::kMXFP4;
-  static constexpr CodeForm kCodes = {24, 12};
+  static constexpr CodeForm kCodes = {.largest = 24, .offset = 12, .power_scales = true};
   static SHOAL_INLINE Floats Scale(Block b) {
     const Words exponent = LoadBytes(b.Loose(4, 1));
     return FloatsOf(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);

@@ -9,8 +9,7 @@
 //                                                       the levels are moved up to bit `to`
 //   LookUpFours<grid>(bytes, high, levels)              `high` has a bit for each
 //   LookUpEights<grid>(indexes, levels)                 the indexes of entries 0 and 2 are the
-//   shorts
-//                                                       of one vector, and 1 and 3 of another
+//                                                       shorts of one vector, 1 and 3 of another
 #include SHOAL_GRID_LOOK_UP
 
 // The formats whose weights are entries of a codebook. formats.h says what a format provides.

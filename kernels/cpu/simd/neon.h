@@ -124,6 +124,7 @@ SHOAL_INLINE Words DotShorts(Words sum, Words a, Words b) {
 inline constexpr int kWideOffset = 0;
 SHOAL_INLINE Words WideCodes(Words signed_bytes) { return signed_bytes; }
 
+inline constexpr bool kDotsAreSums = true;
 constexpr int StepsPerDot(int /*largest_code*/) { return 8; }
 template <bool kWide>
 SHOAL_INLINE Words DotBytes(Words dot, Words codes, Words inputs) {

@@ -18,7 +18,8 @@ struct DotForm {
   bool has_mins;
   bool has_offset;
   bool has_run_scales;
-  bool sums_by_part;  // A part's two runs have one factor for the sums of their inputs.
+  bool sums_by_part;    // A part's two runs have one factor for the sums of their inputs.
+  bool biased = false;  // The scales are biases: see MakeBiases.
 };
 
 template <typename Format>
@@ -94,9 +95,11 @@ template <DotForm kForm, int kTokens, int kVectors>
 SHOAL_INLINE void AddPart(const Part (&parts)[kVectors],
                           const ActivationBlock<kForm.block_values>* const (&x)[kTokens],
                           size_t block, size_t index, Words (&sums)[kTokens][kVectors]) {
+  constexpr bool kUnscaled = kDotsAreSums && !kForm.has_run_scales;
   SHOAL_UNROLL
   for (int first = 0; first < 8; first += kForm.steps) {
-    Words dots[kTokens][kVectors] = {};
+    Words own[kTokens][kVectors] = {};
+    auto& dots = kUnscaled ? sums : own;
     SHOAL_UNROLL
     for (int step = first; step < first + kForm.steps; ++step) {
       SHOAL_UNROLL
@@ -105,7 +108,7 @@ SHOAL_INLINE void AddPart(const Part (&parts)[kVectors],
         SHOAL_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           dots[t][v] = DotBytes<kForm.wide>(dots[t][v], parts[v].codes[step], inputs);
-          if (step + 1 < first + kForm.steps) continue;
+          if (kUnscaled || step + 1 < first + kForm.steps) continue;
           sums[t][v] = AddDot(sums[t][v], dots[t][v], FactorOf<kForm>(parts[v], first / 4));
         }
       }
@@ -123,7 +126,8 @@ SHOAL_INLINE Words AddInputSums(Words sum, const Part& part, const ActivationBlo
 template <DotForm kForm>
 SHOAL_INLINE Floats AddBlock(Floats sum, const Scales& scales, Words dot, Words corrections,
                              float input_scale) {
-  Floats term = scales.scale * ToFloats(kForm.has_offset ? dot + corrections : dot);
+  Floats term = kForm.biased ? FloatsOf(dot) - scales.scale
+                             : scales.scale * ToFloats(kForm.has_offset ? dot + corrections : dot);
   if constexpr (kForm.has_mins) term = Fma(scales.min_scale, ToFloats(corrections), term);
   return Fma(term, Splat(input_scale), sum);
 }

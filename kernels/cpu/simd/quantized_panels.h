@@ -15,7 +15,8 @@ struct OnVectors {
       if (panel.tokens <= kMostStreamedTokens) return StreamSeveral<Format>(panel);
     }
     using Strips = typename ForManyTokens<Format>::Type;
-    MultiplyByStrips<kDotForm<Strips>>(panel, UnpackStrip<Strips>, kGroupBlockBytes<Format>);
+    MultiplyByStrips<kDotForm<Strips>, Strips::kCodes.power_scales>(panel, UnpackStrip<Strips>,
+                                                                    kGroupBlockBytes<Format>);
   }
 };
 

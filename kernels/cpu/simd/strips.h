@@ -55,8 +55,9 @@ template <DotForm kForm, int kValues>
 SHOAL_INLINE Words Corrections(const Strip& strip, int vector, const ActivationBlock<kValues>& x,
                                const PartSums& by_part) {
   Words sum = {};
-  if constexpr (kValues == kPartValues && (kForm.has_mins || kForm.has_offset)) {
-    sum = AddInputSums(sum, strip.parts[0][0], x, 0);  // Every row's factors are the same.
+  if constexpr (kValues == kPartValues) {
+    // Every row's factors are the same. FirstDot has undone an offset.
+    if (kForm.has_mins) sum = AddInputSums(sum, strip.parts[0][0], x, 0);
   } else if constexpr (kForm.has_mins || kForm.has_offset) {
     SHOAL_UNROLL
     for (int index = 0; index < kSpanParts; index += kForm.sums_by_part ? 2 : 1) {
@@ -65,6 +66,22 @@ SHOAL_INLINE Words Corrections(const Strip& strip, int vector, const ActivationB
     }
   }
   return sum;
+}
+
+// What undoes a short block's offset. Scalars compute it, since the multipliers set the pace.
+SHOAL_INLINE Words FirstDot(const ActivationBlock<kPartValues>& x, int sum_factor) {
+  return Words{} + (x.sums[0] + x.sums[1]) * sum_factor;
+}
+
+// The float 1.5 * 2^23 * scale counts in steps of a scale that is a power of two. A dot that starts
+// from its bits is thus converted and scaled, exactly, by subtracting it. False, with nothing
+// changed, if one would overflow.
+SHOAL_INLINE bool MakeBiases(Strip& strip, int blocks) {
+  Floats largest = {};
+  for (int i = 0; i < 2 * blocks; ++i) largest = Larger(largest, strip.scales[i / 2][i % 2].scale);
+  if (LargestLane(largest) > 0x1p100F) return false;
+  for (int i = 0; i < 2 * blocks; ++i) strip.scales[i / 2][i % 2].scale *= kRounder;
+  return true;
 }
 
 // add_part(x, block, index, dots) does what AddPart does.
@@ -81,9 +98,20 @@ SHOAL_INLINE void SumStrip(const Strip& strip, const std::byte* const* inputs, i
     SHOAL_UNROLL
     for (int t = 0; t < kTokens; ++t) by_part[t].Set(*x[t]);
   }
+  const int sum_factor = Load<int16_t>(&strip.parts[0][0].sum_factors);
   Floats span[kTokens][2] = {};
   for (size_t block = 0; block < (kParts == 1 ? blocks : 1); ++block) {
+    const Scales(&scales)[2] = strip.scales[block];
     Words dots[kTokens][2] = {};
+    if constexpr (kParts == 1 && kForm.has_offset) {
+      SHOAL_UNROLL
+      for (int t = 0; t < kTokens; ++t) {
+        const Words first = FirstDot(x[t][block], sum_factor);
+        SHOAL_UNROLL
+        for (int v = 0; v < 2; ++v)
+          dots[t][v] = kForm.biased ? first + BitsOf(scales[v].scale) : first;
+      }
+    }
 #pragma GCC unroll 1
     for (size_t index = 0; index < kParts; ++index) add_part(x, block, index, dots);
     SHOAL_UNROLL
@@ -91,8 +119,8 @@ SHOAL_INLINE void SumStrip(const Strip& strip, const std::byte* const* inputs, i
       SHOAL_UNROLL
       for (int v = 0; v < 2; ++v) {
         const Words corrections = Corrections<kForm>(strip, v, x[t][block], by_part[t]);
-        span[t][v] = AddBlock<kForm>(span[t][v], strip.scales[block][v], dots[t][v], corrections,
-                                     x[t][block].scale);
+        span[t][v] =
+            AddBlock<kForm>(span[t][v], scales[v], dots[t][v], corrections, x[t][block].scale);
       }
     }
   }
@@ -154,14 +182,29 @@ SHOAL_INLINE void ForEachStrip(const Panel& panel, StripUnpacker unpack, int blo
 }
 
 template <DotForm kForm>
+SHOAL_INLINE void MultiplyTokens(const Panel& panel, const Strip& strip, int first_block,
+                                 int blocks, float* out, StripFetcher& fetcher) {
+  ForEachTile<kByteTileTokens>(0, panel.tokens, [&]<int kTokens>(int token) {
+    MultiplyStrip<kForm, kTokens>(strip, panel.inputs + token, first_block, blocks,
+                                  out + token * kPanelRows, fetcher);
+  });
+}
+
+constexpr DotForm Biased(DotForm form) {
+  form.biased = true;
+  return form;
+}
+
+template <DotForm kForm, bool kPowerScales>
 void MultiplyByStrips(const Panel& panel, StripUnpacker unpack, int block_bytes) {
   ForEachStrip<kForm>(
       panel, unpack, block_bytes, CeilDiv<int>(panel.tokens, kByteTileTokens) * kSpanParts,
-      [&](const Strip& strip, int block, int blocks, float* out, StripFetcher& fetcher) {
-        ForEachTile<kByteTileTokens>(0, panel.tokens, [&]<int kTokens>(int token) {
-          MultiplyStrip<kForm, kTokens>(strip, panel.inputs + token, block, blocks,
-                                        out + token * kPanelRows, fetcher);
-        });
+      [&](Strip& strip, int block, int blocks, float* out, StripFetcher& fetcher) {
+        if constexpr (kPowerScales) {
+          if (MakeBiases(strip, blocks))
+            return MultiplyTokens<Biased(kForm)>(panel, strip, block, blocks, out, fetcher);
+        }
+        MultiplyTokens<kForm>(panel, strip, block, blocks, out, fetcher);
       });
 }
 

@@ -13,9 +13,12 @@ inline constexpr int kGroupVectors = kRowGroup / kLanes;
 inline constexpr int kPanelVectors = kPanelRows / kLanes;
 
 // Covers [first, end) with calls to function.operator()<size>(first), mostly of kLargest.
+// It leaves no small tile at the end, whose few sums could not hide the latency of their products.
 template <int kLargest, typename Function>
 SHOAL_INLINE void ForEachTile(int first, int end, const Function& function) {
-  for (; first + kLargest <= end; first += kLargest) function.template operator()<kLargest>(first);
+  constexpr int kLeast = kLargest > 4 ? 4 : kLargest - 1;
+  for (; first + kLargest == end || first + kLargest + kLeast <= end; first += kLargest)
+    function.template operator()<kLargest>(first);
   if constexpr (kLargest > 1) {
     if (first < end) ForEachTile<kLargest - 1>(first, end, function);
   }

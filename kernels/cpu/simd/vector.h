@@ -24,9 +24,8 @@
 //   NibbleToMask(x, n)                  byte i of a lane is 0xff if bit 4n + i of the lane is set
 //   DotShorts(sum, a, b)                adds the two int16 products in each lane
 //   DotBytes(dot, codes, inputs)        adds the four byte products in each lane to `dot`, whose
-//   form
-//                                       is the layer's own: it starts at zero and holds
-//                                       StepsPerDot()
+//                                       form is the layer's own: it starts at zero and holds
+//                                       StepsPerDot(). With kDotsAreSums it is any int32
 //   AddDot(sum, dot, DotFactor(scale))  sum + dot * scale
 // Codes are unsigned and under 128, or else WideCodes(int8), which adds kWideOffset to them.
 #include SHOAL_VECTOR_LAYER
