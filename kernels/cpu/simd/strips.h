@@ -26,9 +26,11 @@ void UnpackStrip(const std::byte* weights, int lane, int blocks, int vector, Str
       Part& to = strip.parts[i * kParts + index][vector];
       SHOAL_UNROLL
       for (int step = 0; step < 8; ++step) to.codes[step] = part.codes[step];
-      to.factors[0] = part.factors[0];
-      to.factors[1] = part.factors[1];
-      to.sum_factors = part.sum_factors;
+      if constexpr (kDotForm<Format>.has_run_scales) {
+        to.factors[0] = part.factors[0];
+        to.factors[1] = part.factors[1];
+      }
+      if (kParts > 1 || i == 0) to.sum_factors = part.sum_factors;
       if (kDotForm<Format>.sums_by_part && index % 2 == 1) {
         Words& pair = strip.parts[index - 1][vector].sum_factors;
         pair = PairOf(pair, part.sum_factors);
