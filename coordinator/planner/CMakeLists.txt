@@ -15,6 +15,8 @@ add_library(shoal_planner STATIC
   search.cc
   seeder.cc
   shape_choice.cc
+  slowest_holder.cc
   stage_plan.cc
+  step_timer.cc
   tensor_parallel.cc)
 target_link_libraries(shoal_planner PUBLIC shoal_model)
