@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <future>
 
+#include "common/file.h"
 #include "tests/cluster/harness.h"
 #include "tests/cluster/raw_call.h"
 
@@ -163,6 +164,28 @@ TEST_F(Api, CancelledRequestsLeaveNoKvAndDisturbNobody) {
   EXPECT_EQ(cluster_.status().kv_tokens_used(), 0);
   EXPECT_EQ(cluster_.status().epoch(), 1) << cluster_.log();
   EXPECT_THAT(cluster_.HttpGet("/metrics"), HasSubstr("{outcome=\"cancelled\"} 12\n"));
+}
+
+TEST(Pictures, GoBetweenTheCharactersOfAMessage) {
+  const TestCluster cluster({"serve", "tests/golden/vision/qwen35", "--threads", "1"});
+  EXPECT_TRUE(cluster.client().GetModelInfo().value().sees());
+  const auto ask = [&](const std::vector<uint32_t>& offsets) {
+    v1::ChatRequest request;
+    request.mutable_options()->set_max_tokens(1);
+    v1::ChatMessage& message = *request.add_messages();
+    message.set_role("user");
+    message.set_content("Zürich");
+    for (const uint32_t offset : offsets) {
+      v1::Image& image = *message.add_images();
+      image.set_data(ReadFile("tests/golden/vision/tiny.png").value());
+      image.set_offset(offset);
+    }
+    return cluster.client().Chat(request).status();
+  };
+  EXPECT_OK(ask({0, 3, 7}));
+  EXPECT_THAT(ask({2}), FailsWith("messages[0].images[0] has an offset"));
+  EXPECT_THAT(ask({8}), FailsWith("messages[0].images[0] has an offset"));
+  EXPECT_THAT(ask({3, 1}), FailsWith("messages[0].images[1] has an offset"));
 }
 
 }  // namespace
