@@ -77,7 +77,6 @@ TEST_P(EachFamily, GivesTheSameAnswerWithDraftsThatAreRightOrWrong) {
 }
 
 TEST_P(EachFamily, KeepsToItsPlannedMemoryAndOutlivesAWorker) {
-  constexpr int64_t kProgramBytes = 40 << 20;  // See docs/memory.md.
   const TestModel model({.architecture = GetParam()});
   const TestCluster cluster(
       {"coordinator", model.path(), "--context", "1024", "--stages", "2", "--min-workers", "3"});
@@ -93,9 +92,8 @@ TEST_P(EachFamily, KeepsToItsPlannedMemoryAndOutlivesAWorker) {
     if (worker.weights_bytes() == 0) continue;
     victim = static_cast<pid_t>(worker.pid());
     EXPECT_EQ(worker.loaded_bytes(), worker.weights_bytes());
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    if (!PeaksAreOurOwn()) continue;
     EXPECT_LE(PeakBytes(worker.pid()), worker.total_bytes() + kProgramBytes) << worker.name();
-#endif
   }
   ASSERT_GT(victim, 0);
   EXPECT_TRUE(BitsDespite(

@@ -6,6 +6,7 @@
 #include <regex.h>
 #include <sys/socket.h>
 
+#include <cstdlib>
 #include <random>
 #include <sstream>
 
@@ -190,6 +191,14 @@ std::string BitsDespite(const TestCluster& cluster, const std::function<void()>&
 int64_t PeakBytes(int64_t pid) {
   const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status")).value();
   return 1024 * std::stoll(status.substr(status.find("VmHWM:") + 6));
+}
+
+bool PeaksAreOurOwn() {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  return false;
+#else
+  return std::getenv("QEMU_CPU") == nullptr;
+#endif
 }
 
 std::string FreeAddress() {

@@ -113,6 +113,10 @@ std::string BitsDespite(const TestCluster& cluster, const std::function<void()>&
 
 // The most memory that the process has held.
 int64_t PeakBytes(int64_t pid);
+// False where that would include a sanitizer's memory, or QEMU's.
+bool PeaksAreOurOwn();
+// What a worker may take beyond its plan. See docs/memory.md.
+inline constexpr int64_t kProgramBytes = 40 << 20;
 
 // A loopback address on which nothing listens.
 std::string FreeAddress();

@@ -58,9 +58,7 @@ TEST(Memory, KvIsTakenAsRequestsNeedIt) {
 }
 
 TEST(Memory, ThreeWorkersServeWhatNoneHasRoomForAndEachPeaksAtItsPlan) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "a sanitizer's own memory would be measured";
-#endif
+  if (!PeaksAreOurOwn()) GTEST_SKIP() << "a tool's memory would be measured";
   const TempDir dir;
   const std::string model = dir.Path("wide.gguf");
   ASSERT_OK(WriteWideModel(model));

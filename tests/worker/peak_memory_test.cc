@@ -11,13 +11,9 @@ namespace shoal {
 namespace {
 
 constexpr int64_t kMiB = 1 << 20;
-// See docs/memory.md.
-constexpr int64_t kProgramBytes = 40 * kMiB;
 
 TEST(PeakMemory, AWorkerWithASmallPartOfTheModelNeverTakesMore) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "a sanitizer's own memory would be measured";
-#endif
+  if (!PeaksAreOurOwn()) GTEST_SKIP() << "a tool's memory would be measured";
   const TempDir dir;
   const std::string model = dir.Path("wide.gguf");
   ASSERT_OK(WriteSyntheticModel(
