@@ -289,6 +289,7 @@ struct Coordinator::State final : Fleet::Listener {
     taken->dropped_log_lines = log.sink().dropped();
     taken->model = model.spec.name;
     taken->fingerprint = fleet.fingerprint();
+    taken->loading = fleet.loading();
     taken->expert_imbalance = ImbalanceOf(chosen);
     work.Advance(fleet.roster().members(), fleet.deployment(), ledger.TakeBusySeconds());
     taken->work = work.totals();

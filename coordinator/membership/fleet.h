@@ -75,6 +75,7 @@ class Fleet {
   // Whether any replica does.
   bool serving() const;
   bool HasReplica(int number) const { return replicas_.contains(number); }
+  bool loading() const { return phase_ == Phase::kLoading; }
   bool stopped() const { return phase_ == Phase::kStopped; }
   // While there is no plan to load: how long there has been none, in all, since it last served.
   absl::Duration TimeWithoutPlan(absl::Time now) const;

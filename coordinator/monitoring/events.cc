@@ -78,8 +78,7 @@ struct Comparison {
     const v1::ClusterStatus& status = now.status;
     if (!status.ready()) {
       if (!before.status.ready()) return;
-      const bool planned = status.epoch() != before.status.epoch() &&
-                           status.failovers() == before.status.failovers();
+      const bool planned = now.loading && status.failovers() == before.status.failovers();
       if (planned) return Note("Serving pauses for a new plan");
       Fault(WithCause("Serving has stopped", status.detail()));
       return;

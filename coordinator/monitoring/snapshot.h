@@ -54,7 +54,8 @@ struct Snapshot {
   v1::ClusterStatus status;
   std::string model;
   std::string fingerprint;
-  bool leads = true;  // If not, the status says only whether the cluster is ready.
+  bool leads = true;     // If not, the status says only whether the cluster is ready.
+  bool loading = false;  // A new plan.
   // The parts of the status's figures that are not batch rows'.
   int running_interactive = 0;
   int waiting_interactive = 0;

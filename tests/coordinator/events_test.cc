@@ -103,7 +103,7 @@ TEST_F(EventsTest, TellOfPlansAndReplicas) {
   now_.status.set_ready(true);
   EXPECT_THAT(News(), ElementsAre("Serving under plan 2"));
   now_.status.set_ready(false);
-  now_.status.set_epoch(3);
+  now_.loading = true;
   EXPECT_THAT(News(), ElementsAre("Serving pauses for a new plan"));
 }
 

@@ -165,3 +165,18 @@ def test_it_follows_a_cluster_from_empty_through_a_failover(page, moe_model, tmp
         page.reload()
         expect(loss).to_be_visible()
         assert page.locator("#made").count() == 0
+
+
+def test_a_drain_is_no_fault(moe_model, tmp_path):
+    flags = ("--stages", "2", "--min-workers", "3", "--context", "1024")
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(Cluster(moe_model, tmp_path, *flags, command="coordinator"))
+        for name in "abc":
+            stack.enter_context(worker(cluster.grpc, "--name", name))
+        await_ready(cluster)
+        name = next(one["name"] for one in cluster.status()["workers"] if one["state"] == "serving")
+        assert cluster.shoal("drain", name).returncode == 0
+        await_ready(cluster)
+        events = cluster.request("/web/cluster")[1]["events"]
+    assert "Serving pauses for a new plan" in [event["text"] for event in events]
+    assert [event for event in events if event["fault"]] == []
