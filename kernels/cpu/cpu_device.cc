@@ -148,6 +148,7 @@ class CpuDevice final : public HostDevice {
  private:
   void PackRows(DType type, int rows, int cols, const std::byte* from, std::byte* to) override {
     const size_t group_bytes = kRowGroup * FileRowBytes(type, cols);
+    products_.CountWeights(CeilDiv(rows, kRowGroup) * group_bytes);
     for (int group = 0; group < CeilDiv(rows, kRowGroup); ++group) {
       PackGroup(type, std::min(kRowGroup, rows - group * kRowGroup), cols,
                 from + group * group_bytes, to + group * group_bytes);
@@ -156,7 +157,7 @@ class CpuDevice final : public HostDevice {
 
   const KernelSet kernels_;
   const std::unique_ptr<ThreadPool> pool_;
-  const Products products_;
+  Products products_;
 };
 
 }  // namespace

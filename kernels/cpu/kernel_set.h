@@ -27,7 +27,9 @@ struct Panel {
   int cols;
   const std::byte* const* inputs;  // In ActivationFormatFor(the weights' type).
   int tokens;
-  float* out;  // [kPanelTokens][kPanelRows]. What lies past the tokens or groups is undefined.
+  // [tokens, rounded up to even][kPanelRows]. What lies past the tokens or groups is undefined.
+  float* out;
+  bool non_temporal = false;  // Streamed weights may then pass the last level of cache by.
 };
 
 using PanelKernel = void (*)(const Panel& panel);

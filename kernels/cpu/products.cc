@@ -8,6 +8,7 @@
 #include "common/rounding.h"
 #include "kernels/api/workspace.h"
 #include "kernels/cpu/for_each_row.h"
+#include "kernels/cpu/topology.h"
 
 namespace shoal::cpu {
 namespace {
@@ -22,6 +23,15 @@ PanelKernel KernelFor(const KernelSet& kernels, DType type) {
   if (!IsQuantized(type)) return kernels.float_panel(type);
   const PanelKernel kernel = kernels.block_panel(type);
   return kernel != nullptr ? kernel : kernels.grid_panel(type);
+}
+
+// Weights that outgrow the caches only push out all else. AMD's non-temporal prefetch still fills
+// the second level; Intel's fills only the first.
+uint64_t MostTemporalBytes() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("amd")) return 2 * Topology().CacheBytes();
+#endif
+  return UINT64_MAX;
 }
 
 // A panel's biases lie apart from its weights, and would else be waited for after them.
@@ -64,7 +74,22 @@ int SortRoutes(const ExpertBatch& batch, const FfnWorkspace& room) {
   return runs;
 }
 
+// Shares out each run's panels, and calls function(run, first panel, end panel).
+template <typename Function>
+void ForEachPiece(ThreadPool& pool, std::span<const ExpertRun> runs, int panels, int64_t work,
+                  const Function& function) {
+  pool.RunRanges(std::ssize(runs) * panels, work, [&](int64_t task, int64_t end, int /*thread*/) {
+    for (int64_t run = task / panels; task < end; task = ++run * panels) {
+      function(runs[run], static_cast<int>(task - run * panels),
+               static_cast<int>(std::min<int64_t>(panels, end - run * panels)));
+    }
+  });
+}
+
 }  // namespace
+
+Products::Products(const KernelSet& kernels, ThreadPool& pool)
+    : kernels_(kernels), pool_(pool), most_temporal_bytes_(MostTemporalBytes()) {}
 
 struct Products::InputRows {
   const std::byte* at(int row, int head = 0) const {
@@ -107,21 +132,23 @@ class Products::Inputs {
 class Products::Multiplier {
  public:
   Multiplier() = default;
-  Multiplier(const KernelSet& kernels, DType type, int rows, int cols, int panel_rows)
-      : kernel_(KernelFor(kernels, type)),
-        tile_kernel_(kernels.tile_panel != nullptr && IsQuantized(type) ? kernels.tile_panel(type)
-                                                                        : kernel_),
+  Multiplier(const Products& owner, DType type, int rows, int cols, int panel_rows)
+      : kernel_(KernelFor(owner.kernels_, type)),
+        tile_kernel_(owner.kernels_.tile_panel != nullptr && IsQuantized(type)
+                         ? owner.kernels_.tile_panel(type)
+                         : kernel_),
         group_bytes_(kRowGroup * FileRowBytes(type, cols)),
         rows_(rows),
         cols_(cols),
-        panel_rows_(panel_rows) {}
+        panel_rows_(panel_rows),
+        non_temporal_(owner.weight_bytes_ > owner.most_temporal_bytes_) {}
 
   int panels() const { return CeilDiv(rows_, panel_rows_); }
   int FirstRow(int panel) const { return panel * panel_rows_; }
   int RowsIn(int panel) const { return std::min(panel_rows_, rows_ - FirstRow(panel)); }
 
   void Multiply(const std::byte* matrix, int panel, const TokenInputs& inputs, int tokens,
-                PanelOutput& out) const {
+                float* out) const {
     const PanelKernel kernel = tokens >= kLeastTileTokens ? tile_kernel_ : kernel_;
     kernel({.weights = matrix + FirstRow(panel) / kRowGroup * group_bytes_,
             .group_bytes = group_bytes_,
@@ -129,7 +156,8 @@ class Products::Multiplier {
             .cols = cols_,
             .inputs = inputs.data(),
             .tokens = tokens,
-            .out = out.values[0]});
+            .out = out,
+            .non_temporal = non_temporal_});
   }
 
  private:
@@ -139,6 +167,7 @@ class Products::Multiplier {
   int rows_ = 0;
   int cols_ = 0;
   int panel_rows_ = kPanelRows;
+  bool non_temporal_ = false;
 };
 
 // Half panels keep more threads busy, and cost nothing more for one token.
@@ -174,7 +203,7 @@ void Products::MatMul(View x, std::span<const Product> products, DeviceBytes wor
     int panels = 0;
     for (size_t i = 0; i < count; ++i) {
       const Matrix& matrix = products[i].matrix;
-      plans[i] = {Multiplier(kernels_, matrix.type, matrix.rows, matrix.cols, panel_rows),
+      plans[i] = {Multiplier(*this, matrix.type, matrix.rows, matrix.cols, panel_rows),
                   inputs.For(matrix.type),
                   PackedMatrixBytes(matrix.type, matrix.rows, matrix.cols)};
       panels += plans[i].multiplier.panels();
@@ -198,7 +227,7 @@ void Products::MatMul(View x, std::span<const Product> products, DeviceBytes wor
       if (!product.bias.empty()) FetchBias(product.bias.data + head * product.matrix.rows, first);
       PanelOutput out;
       plan.multiplier.Multiply(product.matrix.data + head * plan.head_bytes, panel, rows, tokens,
-                               out);
+                               out.values[0]);
       const int outputs = plan.multiplier.RowsIn(panel);
       for (int t = 0; t < tokens; ++t) {
         if (!product.bias.empty()) {
@@ -232,63 +261,68 @@ void Products::RunFfn(const FfnJob& job, const Store& store) const {
   const View hidden = View::Dense(room.hidden, routes, 1, shape.hidden);
 
   const int panel_rows = PanelRowsFor(int64_t{job.runs} * shape.hidden, routes == job.runs);
-  const Multiplier gate(kernels_, shape.gate_type, shape.hidden, shape.width, panel_rows);
-  const Multiplier up(kernels_, shape.up_type, shape.hidden, shape.width, panel_rows);
+  const Multiplier gate(*this, shape.gate_type, shape.hidden, shape.width, panel_rows);
+  const Multiplier up(*this, shape.up_type, shape.hidden, shape.width, panel_rows);
   const size_t up_offset = shape.up_offset();
   const size_t gate_bias = shape.gate_bias_offset();
   const size_t up_bias = shape.up_bias_offset();
   const size_t down_bias = shape.down_bias_offset();
-  const auto add_bias = [&](const ExpertRun& run, size_t offset, int first, int count,
-                            PanelOutput& out) {
+  const auto multiply = [&](const Multiplier& by, size_t offset, size_t bias_offset,
+                            const ExpertRun& run, int panel, const TokenInputs& rows, float* out) {
+    if (shape.biased) FetchBias(run.slot + bias_offset, by.FirstRow(panel));
+    by.Multiply(run.slot + offset, panel, rows, run.count, out);
     if (!shape.biased) return;
-    const float* bias = reinterpret_cast<const float*>(run.slot + offset) + first;
-    for (int t = 0; t < run.count; ++t) kernels_.rows->add_scaled(bias, 1, count, out.values[t]);
+    const float* bias = reinterpret_cast<const float*>(run.slot + bias_offset) + by.FirstRow(panel);
+    for (int t = 0; t < run.count; ++t)
+      kernels_.rows->add_scaled(bias, 1, by.RowsIn(panel), out + t * kPanelRows);
   };
-  pool_.Run(int64_t{job.runs} * gate.panels(), 2 * work, [&](int64_t task, int /*thread*/) {
-    const ExpertRun& run = room.runs[task / gate.panels()];
-    const auto panel = static_cast<int>(task % gate.panels());
-    TokenInputs gate_rows;
-    TokenInputs up_rows;
-    for (int t = 0; t < run.count; ++t) {
-      const int row = room.order[run.first + t] / job.top_k;
-      gate_rows[t] = job.gate_input.at(row);
-      up_rows[t] = job.up_input.at(row);
-    }
-    if (shape.biased) {
-      FetchBias(run.slot + gate_bias, gate.FirstRow(panel));
-      FetchBias(run.slot + up_bias, gate.FirstRow(panel));
-    }
-    PanelOutput gates;
-    PanelOutput ups;
-    gate.Multiply(run.slot, panel, gate_rows, run.count, gates);
-    up.Multiply(run.slot + up_offset, panel, up_rows, run.count, ups);
-    const int count = gate.RowsIn(panel);
-    add_bias(run, gate_bias, gate.FirstRow(panel), count, gates);
-    add_bias(run, up_bias, gate.FirstRow(panel), count, ups);
-    for (int t = 0; t < run.count; ++t) {
-      float* to = hidden.at(run.first + t) + gate.FirstRow(panel);
-      kernels_.rows->activate(shape, gates.values[t], ups.values[t], count, to);
-    }
-  });
+  ForEachPiece(pool_, {room.runs, room.runs + job.runs}, gate.panels(), 2 * work,
+               [&](const ExpertRun& run, int first, int end) {
+                 TokenInputs gate_rows;
+                 TokenInputs up_rows;
+                 for (int t = 0; t < run.count; ++t) {
+                   const int row = room.order[run.first + t] / job.top_k;
+                   gate_rows[t] = job.gate_input.at(row);
+                   up_rows[t] = job.up_input.at(row);
+                 }
+                 // Each change of matrix restarts the hardware's prefetching, so as many panels as
+                 // fit go first.
+                 const int stride = RoundUp(run.count, 2);
+                 for (int last = first; first < end; first = last) {
+                   last = std::min(end, first + kPanelTokens / stride);
+                   PanelOutput gates;
+                   PanelOutput ups;
+                   for (int panel = first; panel < last; ++panel)
+                     multiply(gate, 0, gate_bias, run, panel, gate_rows,
+                              gates.values[(panel - first) * stride]);
+                   for (int panel = first; panel < last; ++panel) {
+                     multiply(up, up_offset, up_bias, run, panel, up_rows, ups.values[0]);
+                     for (int t = 0; t < run.count; ++t) {
+                       kernels_.rows->activate(shape, gates.values[(panel - first) * stride + t],
+                                               ups.values[t], gate.RowsIn(panel),
+                                               hidden.at(run.first + t) + gate.FirstRow(panel));
+                     }
+                   }
+                 }
+               });
 
   const InputRows down_input =
       Inputs(*this, hidden, QuantizedRows(room.quantized_hidden)).For(shape.down_type);
-  const Multiplier down(kernels_, shape.down_type, shape.width, shape.hidden,
+  const Multiplier down(*this, shape.down_type, shape.width, shape.hidden,
                         PanelRowsFor(int64_t{job.runs} * shape.width, routes == job.runs));
   const size_t down_offset = shape.down_offset();
-  pool_.Run(int64_t{job.runs} * down.panels(), work, [&](int64_t task, int /*thread*/) {
-    const ExpertRun& run = room.runs[task / down.panels()];
-    const auto panel = static_cast<int>(task % down.panels());
-    TokenInputs rows;
-    for (int t = 0; t < run.count; ++t) rows[t] = down_input.at(run.first + t);
-    if (shape.biased) FetchBias(run.slot + down_bias, down.FirstRow(panel));
-    PanelOutput out;
-    down.Multiply(run.slot + down_offset, panel, rows, run.count, out);
-    add_bias(run, down_bias, down.FirstRow(panel), down.RowsIn(panel), out);
-    for (int t = 0; t < run.count; ++t) {
-      store(room.order[run.first + t], down.FirstRow(panel), out.values[t], down.RowsIn(panel));
-    }
-  });
+  ForEachPiece(pool_, {room.runs, room.runs + job.runs}, down.panels(), work,
+               [&](const ExpertRun& run, int first, int end) {
+                 TokenInputs rows;
+                 for (int t = 0; t < run.count; ++t) rows[t] = down_input.at(run.first + t);
+                 for (int panel = first; panel < end; ++panel) {
+                   PanelOutput out;
+                   multiply(down, down_offset, down_bias, run, panel, rows, out.values[0]);
+                   for (int t = 0; t < run.count; ++t)
+                     store(room.order[run.first + t], down.FirstRow(panel), out.values[t],
+                           down.RowsIn(panel));
+                 }
+               });
 }
 
 void Products::Ffn(View x, const FfnShape& shape, const std::byte* slot, View out,

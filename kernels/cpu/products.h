@@ -1,6 +1,8 @@
 #ifndef SHOAL_KERNELS_CPU_PRODUCTS_H_
 #define SHOAL_KERNELS_CPU_PRODUCTS_H_
 
+#include <atomic>
+#include <cstdint>
 #include <span>
 
 #include "kernels/api/device.h"
@@ -12,7 +14,10 @@ namespace shoal::cpu {
 // Device's matrix products, cut into panels for a pool's threads.
 class Products {
  public:
-  Products(const KernelSet& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
+  Products(const KernelSet& kernels, ThreadPool& pool);
+
+  // Thread-safe.
+  void CountWeights(uint64_t bytes) { weight_bytes_ += bytes; }
 
   void Quantize(View x, ActivationFormat format, std::byte* out) const;
   void MatMul(View x, std::span<const Product> products, DeviceBytes workspace) const;
@@ -32,6 +37,8 @@ class Products {
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
+  const uint64_t most_temporal_bytes_;
+  std::atomic<uint64_t> weight_bytes_ = 0;
 };
 
 }  // namespace shoal::cpu

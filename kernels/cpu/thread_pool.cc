@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <system_error>
+#include <utility>
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
@@ -12,7 +13,8 @@ namespace {
 
 // Handing work to another core and back costs about as much as touching this many numbers.
 constexpr int64_t kSmallestSharedWork = 32768;
-constexpr int kClaimDivisor = 8;
+// Each claim restarts a stream of reads. A core at a third of the mean speed still ends in time.
+constexpr int kClaimDivisor = 3;
 
 }  // namespace
 
@@ -40,7 +42,7 @@ void ThreadPool::RunErased(int64_t tasks, int64_t work, Call call, const void* c
   counts_.serial_work += shared ? 0 : work;
   counts_.longest_work += shared ? work / tasks * CeilDiv<int64_t>(tasks, threads()) : work;
   if (!shared) {
-    for (int64_t task = 0; task < tasks; ++task) call(context, task, 0);
+    call(context, 0, tasks, 0);
     return;
   }
   const auto start = std::chrono::steady_clock::now();
@@ -71,7 +73,7 @@ void ThreadPool::RunTasks(int thread) {
       // Claims shrink with what is left: few of them, and an even finish.
       const int64_t end = task + 1 + (stretch.end - task) / kClaimDivisor;
       if (!stretch.next.compare_exchange_weak(task, end, std::memory_order_relaxed)) continue;
-      for (; task < end; ++task) call(context, task, thread);
+      call(context, std::exchange(task, end), end, thread);
     }
   }
 }

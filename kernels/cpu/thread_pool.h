@@ -42,14 +42,22 @@ class ThreadPool {
   // count of the numbers touched: a small job is not worth sharing. Allocates nothing.
   template <typename Function>
   void Run(int64_t tasks, int64_t work, const Function& function) {
-    const auto call = [](const void* context, int64_t task, int thread) {
-      (*static_cast<const Function*>(context))(task, thread);
+    RunRanges(tasks, work, [&](int64_t first, int64_t end, int thread) {
+      for (int64_t task = first; task < end; ++task) function(task, thread);
+    });
+  }
+
+  // As Run, with function(first, end, thread) for each range of tasks that a thread claims.
+  template <typename Function>
+  void RunRanges(int64_t tasks, int64_t work, const Function& function) {
+    const auto call = [](const void* context, int64_t first, int64_t end, int thread) {
+      (*static_cast<const Function*>(context))(first, end, thread);
     };
     RunErased(tasks, work, call, &function);
   }
 
  private:
-  using Call = void (*)(const void* context, int64_t task, int thread);
+  using Call = void (*)(const void* context, int64_t first, int64_t end, int thread);
 
   struct alignas(128) Stretch {
     std::atomic<int64_t> next = 0;

@@ -61,6 +61,15 @@ std::map<int, cpu_set_t> Topology::Nodes() const {
   return nodes;
 }
 
+uint64_t Topology::CacheBytes() const {
+  uint64_t bytes = 0;
+  hwloc_obj_t cache = nullptr;
+  while (loaded_ && (cache = hwloc_get_next_obj_by_type(topology_, HWLOC_OBJ_L3CACHE, cache))) {
+    bytes += cache->attr->cache.size;
+  }
+  return bytes;
+}
+
 bool Topology::Bind(const cpu_set_t& cpus) const {
   const std::unique_ptr<hwloc_bitmap_s, void (*)(hwloc_bitmap_t)> set(hwloc_bitmap_alloc(),
                                                                       hwloc_bitmap_free);

@@ -343,6 +343,22 @@ TEST_F(ProductsTest, BiasedAndClampedFfnsAgreeWithDoubles) {
   ExpectDigest(0x0ed79e38073db675);
 }
 
+// The gates of several panels wait in one buffer, which fewer tokens divide into more parts.
+TEST_F(ProductsTest, AWideFfnHasTheSameBitsForEveryCountOfTokens) {
+  const FfnShape shape = {
+      DType::kQ4_0, DType::kQ8_0, DType::kQ8_0, 32, 99 * 32, FfnActivation::kSilu, 1, 0, true};
+  const ExpertCase expert(shape, 1);
+  const std::vector<float> x = RandomFloats(97 * shape.width, 8);
+  const std::vector<float> all =
+      OnEveryDevice([&](Device& device) { return expert.RunInPlace(device, x); });
+  for (const int rows : {1, 2, 3, 5, 7, 8, 9, 16, 31, 47, 48, 49, 95, 96}) {
+    const std::vector<float> some = OnEveryDevice([&](Device& device) {
+      return expert.RunInPlace(device, {x.begin(), x.begin() + rows * shape.width});
+    });
+    EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin())) << rows;
+  }
+}
+
 TEST_F(ProductsTest, ClampingHidesNoInfinity) {
   constexpr DType kType = DType::kF32;
   const FfnShape shape = {kType, kType, kType, 5, 19, FfnActivation::kClampedSilu, 1, 7, true};

@@ -42,8 +42,8 @@ TEST(ThreadPool, ASlowThreadKeepsOnlyWhatItHasClaimed) {
   std::atomic<int> by_others = 0;
   std::atomic<int> by_slow = 0;
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-  // Its first claim is an eighth of its stretch.
-  constexpr int kClaim = 1 + kTasks / 4 / 8;
+  // Its first claim is a third of its stretch.
+  constexpr int kClaim = 1 + kTasks / 4 / 3;
   pool->Run(kTasks, INT64_MAX, [&](int64_t /*task*/, int thread) {
     ++(thread == 0 ? by_slow : by_others);
     while (thread == 0 && by_others < kTasks - kClaim &&
@@ -51,6 +51,11 @@ TEST(ThreadPool, ASlowThreadKeepsOnlyWhatItHasClaimed) {
       std::this_thread::yield();
   });
   EXPECT_LE(by_slow, kClaim);
+}
+
+TEST(Topology, AddsUpTheLastCaches) {
+  EXPECT_EQ(cpu::Topology("l3:3(size=1000000) l2:2(size=1000) core:1 pu:1").CacheBytes(), 3000000);
+  EXPECT_EQ(cpu::Topology("core:2 pu:1").CacheBytes(), 0);
 }
 
 TEST(Topology, GivesOneThreadToEachCore) {

@@ -118,6 +118,13 @@ SHOAL_INLINE Words DotBytes(Words dot, Words codes, Words inputs) {
   asm("vpdpbusd %2, %1, %0" : "+v"(dot) : "v"(codes), "v"(inputs));
   return dot;
 }
+template <bool kWide>
+SHOAL_INLINE Words DotBytesAt(Words dot, Words codes, const int8_t* inputs) {
+  asm("vpdpbusd %2%{1to16%}, %1, %0"
+      : "+v"(dot)
+      : "v"(codes), "m"(*reinterpret_cast<const int8_t(*)[4]>(inputs)));
+  return dot;
+}
 SHOAL_INLINE Words DotFactor(Words scale) { return scale; }
 SHOAL_INLINE Words AddDot(Words sum, Words dot, Words factor) { return sum + dot * factor; }
 

@@ -200,27 +200,40 @@ struct Q3K : LooseScale<DType::kQ3_K> {
   }
 };
 
+// Byte `index` of each word, in both of its shorts.
+SHOAL_INLINE Words ByteInShorts(Words x, size_t index) {
+  const Words firsts = __builtin_bit_cast(Words, LaneNumbers() % 4 * 4);
+  return LookUpBytes(x, (firsts + static_cast<uint32_t>(0x8000 + index)) * 0x10001);
+}
+
 template <DType kType>
 struct SixBitScales : WordScales<kType, 0, true> {
-  static SHOAL_INLINE Words SixBits(Block b, size_t part, int is_min) {
+  static SHOAL_INLINE Words FourOf(Block b, size_t part, int is_min) {
     const Words own = b.Word(1 + is_min);
-    const Words four = part < 4 ? ByteFields(own, 0, 6)
-                                : ByteFields(b.Word(3), 4 * is_min, 4) | ByteFields(own, 6, 2, 4);
-    return Field(four, part % 4 * 8, 8);
+    return part < 4 ? ByteFields(own, 0, 6)
+                    : ByteFields(b.Word(3), 4 * is_min, 4) | ByteFields(own, 6, 2, 4);
   }
-  static SHOAL_INLINE Words RunScale(Block b, size_t run) { return SixBits(b, run / 2, 0); }
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
+    return Field(FourOf(b, run / 2, 0), run / 2 % 4 * 8, 8);
+  }
   static SHOAL_INLINE Words RunMins(Block b, size_t part) {
-    const Words min = SixBits(b, part, 1);
-    return min | min << 16;
+    return ByteInShorts(FourOf(b, part, 1), part % 4);
   }
 };
 
+// Where codes may fill a byte, high nibbles stay in place. The low ones' scales are raised to
+// match, and the float scale undoes both, exactly.
 struct Q4K : SixBitScales<DType::kQ4_K> {
-  static constexpr CodeForm kCodes = {.largest = 15, .has_mins = true};
+  static constexpr int kShift = kWideOffset != 0 ? 4 : 0;
+  static constexpr CodeForm kCodes = {.largest = 15 << kShift, .has_mins = true};
+  static SHOAL_INLINE Floats Scale(Block b) { return SixBitScales::Scale(b) / (1 << kShift); }
+  static SHOAL_INLINE Words RunScale(Block b, size_t run) {
+    return SixBitScales::RunScale(b, run) << (run / 2 % 2 == 0 ? kShift : 0);
+  }
   static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     SHOAL_UNROLL
     for (int i = 0; i < 8; ++i)
-      codes[i] = ByteFields(b.Word(4 + part / 2 * 8 + i), part % 2 * 4, 4);
+      codes[i] = ByteFields(b.Word(4 + part / 2 * 8 + i), part % 2 * 4, 4, part % 2 * kShift);
   }
 };
 

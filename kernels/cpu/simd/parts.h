@@ -104,10 +104,13 @@ SHOAL_INLINE void AddPart(const Part (&parts)[kVectors],
     for (int step = first; step < first + kForm.steps; ++step) {
       SHOAL_UNROLL
       for (int t = 0; t < kTokens; ++t) {
-        const Words inputs = SplatWord(x[t][block].codes + index * kPartValues + step * 4);
+        const int8_t* at = x[t][block].codes + index * kPartValues + step * 4;
+        const Words inputs = SplatWord(at);
         SHOAL_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          dots[t][v] = DotBytes<kForm.wide>(dots[t][v], parts[v].codes[step], inputs);
+          const Words codes = parts[v].codes[step];
+          dots[t][v] = kVectors == 1 ? DotBytesAt<kForm.wide>(dots[t][v], codes, at)
+                                     : DotBytes<kForm.wide>(dots[t][v], codes, inputs);
           if (kUnscaled || step + 1 < first + kForm.steps) continue;
           sums[t][v] = AddDot(sums[t][v], dots[t][v], FactorOf<kForm>(parts[v], first / 4));
         }
@@ -117,9 +120,9 @@ SHOAL_INLINE void AddPart(const Part (&parts)[kVectors],
 }
 
 template <int kValues>
-SHOAL_INLINE Words AddInputSums(Words sum, const Part& part, const ActivationBlock<kValues>& x,
+SHOAL_INLINE Words AddInputSums(Words sum, Words factors, const ActivationBlock<kValues>& x,
                                 size_t index) {
-  return DotShorts(sum, part.sum_factors, SplatWord(x.sums + 2 * index));
+  return DotShorts(sum, factors, SplatWord(x.sums + 2 * index));
 }
 
 // `corrections` is the sum of a block's AddInputSums.

@@ -10,7 +10,7 @@ namespace shoal::cpu::SHOAL_KERNEL_SET {
 template <typename Format>
 struct OnVectors {
   static void Multiply(const Panel& panel) {
-    if (panel.tokens == 1) return MultiplyByStream<Format, 1>(panel, 0);
+    if (panel.tokens == 1) return MultiplyByStream<Format, 1>(panel);
     if constexpr (!Format::kCodes.from_grid) {
       if (panel.tokens <= kMostStreamedTokens) return StreamSeveral<Format>(panel);
     }

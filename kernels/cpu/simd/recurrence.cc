@@ -33,11 +33,25 @@ void TransposeTaps(const ConvBlock& block, float (*taps)[kConvBlockCols]) {
   }
 }
 
+// In a decode step, a block is too short for its own work to hide the wait for memory.
+void PrefetchNextBlock(const ConvBlock& block, int kept) {
+  constexpr ptrdiff_t kBlockBytes = kConvBlockCols * sizeof(float);
+  for (int col = 0; col < block.x.cols; col += kLineFloats) {
+    for (int i = 0; i < kept; ++i) {
+      Prefetch(block.from + i * block.state_stride + col, kBlockBytes);
+      Prefetch(block.to + i * block.state_stride + col, kBlockBytes);
+    }
+    for (int i = 0; i < block.tap_count; ++i)
+      Prefetch(block.taps + col * block.tap_count + i * kLineFloats, kBlockBytes * block.tap_count);
+  }
+}
+
 void Convolve(const ConvBlock& block) {
   const View x = block.x;
   const int newest = block.tap_count - 1;
   const int kept = newest * block.dilation;
   alignas(kCacheLine) float taps[kMostConvTaps][kConvBlockCols];
+  PrefetchNextBlock(block, kept);
   TransposeTaps(block, taps);
   // The state's rows, and then the span's.
   const auto input = [&](int i) SHOAL_INLINE_LAMBDA {

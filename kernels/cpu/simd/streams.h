@@ -8,14 +8,25 @@ namespace shoal::cpu::SHOAL_KERNEL_SET {
 
 // Memory must deliver this much to one core in the time that it takes to answer, with a margin.
 inline constexpr int kPrefetchBytes = 12288;
+// Non-temporal lines are the first to be evicted, so they cannot be fetched as early.
+inline constexpr int kNonTemporalPrefetchBytes = 8192;
+
+template <int kBytes, bool kTemporal>
+SHOAL_INLINE void PrefetchPart(const std::byte* part) {
+  SHOAL_UNROLL
+  for (int line = 0; line < kBytes; line += kCacheLine)
+    Prefetch<kTemporal>(part, (kTemporal ? kPrefetchBytes : kNonTemporalPrefetchBytes) + line);
+}
 
 // Adds one block of a vector of rows to `sums`, straight from memory through the registers.
 template <typename Format, int kTokens, typename Input>
 SHOAL_INLINE void StreamBlock(Block block, const Input* const (&x)[kTokens], size_t at,
-                              Floats (&sums)[kTokens][kGroupVectors]) {
+                              bool non_temporal, Floats (&sums)[kTokens][kGroupVectors]) {
   constexpr DotForm kForm = kDotForm<Format>;
   constexpr int kShareBytes = kGroupBlockBytes<Format> / kGroupVectors;
   constexpr int kPartBytes = kShareBytes / (kForm.block_values / kPartValues);
+  // Adding the mins last leaves a register more for each token.
+  constexpr bool kMinsLast = kForm.has_mins && kForm.block_values > kPartValues;
   const ptrdiff_t vector = block.lane / kLanes;
   const std::byte* share = block.group + vector * kShareBytes;
   const Input* inputs[kTokens];
@@ -29,20 +40,28 @@ SHOAL_INLINE void StreamBlock(Block block, const Input* const (&x)[kTokens], siz
     Pin(share);
     SHOAL_UNROLL
     for (const Input*& input : inputs) Pin(input);
-    SHOAL_UNROLL
-    for (int line = 0; line < kPartBytes; line += kCacheLine)
-      Prefetch(share, kPrefetchBytes + index * kPartBytes + line);
+    non_temporal ? PrefetchPart<kPartBytes, false>(share + index * kPartBytes)
+                 : PrefetchPart<kPartBytes, true>(share + index * kPartBytes);
     Part part[1];
     UnpackPart<Format>(block, index, part[0]);
     AddPart<kForm>(part, inputs, 0, index, dots);
     SHOAL_UNROLL
     for (int t = 0; t < kTokens; ++t) {
       Pin(dots[t][0]);
-      if (!kForm.has_mins && !kForm.has_offset) continue;
-      corrections[t] = AddInputSums(corrections[t], part[0], *inputs[t], index);
+      if (kMinsLast || (!kForm.has_mins && !kForm.has_offset)) continue;
+      corrections[t] = AddInputSums(corrections[t], part[0].sum_factors, *inputs[t], index);
       Pin(corrections[t]);
     }
   });
+  if constexpr (kMinsLast) {
+    SHOAL_UNROLL
+    for (int index = 0; index < kSpanParts; ++index) {
+      const Words mins = Format::RunMins(block, index);
+      SHOAL_UNROLL
+      for (int t = 0; t < kTokens; ++t)
+        corrections[t] = AddInputSums(corrections[t], mins, *inputs[t], index);
+    }
+  }
   const Scales scales = UnpackScales<Format>(block);
   SHOAL_UNROLL
   for (int t = 0; t < kTokens; ++t) {
@@ -51,17 +70,17 @@ SHOAL_INLINE void StreamBlock(Block block, const Input* const (&x)[kTokens], siz
   }
 }
 
-// The weights are read once, in order. Any tokens past
-// the panel's repeat its last.
+// The weights are read once, in order. Any tokens past the panel's repeat its last.
 template <typename Format, int kTokens>
-void MultiplyByStream(const Panel& panel, int first_token) {
+void MultiplyByStream(const Panel& panel) {
   constexpr int kValues = kDotForm<Format>.block_values;
   const ActivationBlock<kValues>* x[kTokens];
   SHOAL_UNROLL
   for (int t = 0; t < kTokens; ++t) {
-    x[t] = reinterpret_cast<const ActivationBlock<kValues>*>(
-        panel.inputs[Min(first_token + t, panel.tokens - 1)]);
+    x[t] =
+        reinterpret_cast<const ActivationBlock<kValues>*>(panel.inputs[Min(t, panel.tokens - 1)]);
   }
+  const bool non_temporal = panel.non_temporal;
   const std::byte* weights = panel.weights;
   for (int group = 0; group < panel.groups; ++group) {
     for (int col = 0; col < panel.cols; col += kSpanInputs) {
@@ -70,22 +89,19 @@ void MultiplyByStream(const Panel& panel, int first_token) {
       for (size_t at = col / kValues; at < end; ++at, weights += kGroupBlockBytes<Format>) {
 #pragma GCC unroll 1
         for (int v = 0; v < kGroupVectors; ++v)
-          StreamBlock<Format>({weights, v * kLanes}, x, at, sums);
+          StreamBlock<Format>({weights, v * kLanes}, x, at, non_temporal, sums);
       }
-      AddSpan(sums, col == 0, panel.out + first_token * kPanelRows + group * kRowGroup);
+      AddSpan(sums, col == 0, panel.out + group * kRowGroup);
     }
   }
 }
 
-// In one pass, unless a long block's three sums for each token would spill.
 template <typename Format, int kTokens = 2>
 SHOAL_INLINE void StreamSeveral(const Panel& panel) {
   if constexpr (kTokens < kMostStreamedTokens) {
     if (panel.tokens > kTokens) return StreamSeveral<Format, kTokens + 2>(panel);
   }
-  constexpr int kPasses = kTokens > 6 && kDotForm<Format>.block_values > kPartValues ? 2 : 1;
-  for (int token = 0; token < kTokens; token += kTokens / kPasses)
-    MultiplyByStream<Format, kTokens / kPasses>(panel, token);
+  MultiplyByStream<Format, kTokens>(panel);
 }
 
 }  // namespace shoal::cpu::SHOAL_KERNEL_SET

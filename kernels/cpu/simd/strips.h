@@ -59,7 +59,7 @@ SHOAL_INLINE Words Corrections(const Strip& strip, int vector, const ActivationB
   Words sum = {};
   if constexpr (kValues == kPartValues) {
     // Every row's factors are the same. FirstDot has undone an offset.
-    if (kForm.has_mins) sum = AddInputSums(sum, strip.parts[0][0], x, 0);
+    if (kForm.has_mins) sum = AddInputSums(sum, strip.parts[0][0].sum_factors, x, 0);
   } else if constexpr (kForm.has_mins || kForm.has_offset) {
     SHOAL_UNROLL
     for (int index = 0; index < kSpanParts; index += kForm.sums_by_part ? 2 : 1) {

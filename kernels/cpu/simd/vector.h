@@ -20,7 +20,7 @@
 //   Pin(words)                          as for a pointer, below
 //   StoreRun(codes, at)                 stores 16 lanes as int8, and returns their sum
 //   LookUpShorts<size>(table, indexes)  replaces each short of two vectors with table[short]
-//   LookUpBytes(LoadTable(t), indexes)  t[index] for each byte, from a table of 16
+//   LookUpBytes(LoadTable(t), indexes)  t[index] for each byte, from a table of 16; 0 for 0x80
 //   NibbleToMask(x, n)                  byte i of a lane is 0xff if bit 4n + i of the lane is set
 //   DotShorts(sum, a, b)                adds the two int16 products in each lane
 //   DotBytes(dot, codes, inputs)        adds the four byte products in each lane to `dot`, whose
@@ -56,6 +56,11 @@ SHOAL_INLINE void Store(T value, void* at) {
 
 SHOAL_INLINE Floats Splat(float x) { return x - Floats{}; }  // Unlike adding zero, this keeps -0.
 SHOAL_INLINE Words SplatWord(const void* at) { return Words{} + Load<uint32_t>(at); }
+// For inputs that are used once. A layer overloads it if its dots can broadcast from memory.
+template <bool kWide, typename Byte>
+SHOAL_INLINE Words DotBytesAt(Words dot, Words codes, const Byte* inputs) {
+  return DotBytes<kWide>(dot, codes, SplatWord(inputs));
+}
 SHOAL_INLINE Words BitsOf(Floats x) { return __builtin_bit_cast(Words, x); }
 SHOAL_INLINE Floats FloatsOf(Words bits) { return __builtin_bit_cast(Floats, bits); }
 SHOAL_INLINE Ints Signed(Words x) { return __builtin_bit_cast(Ints, x); }
@@ -76,9 +81,11 @@ SHOAL_INLINE void Pin(T*& pointer) {
 }
 
 // The address need not be valid.
+template <bool kTemporal = true>
 SHOAL_INLINE void Prefetch(const void* base, ptrdiff_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave an array.
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
+  const auto* at = reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset);
+  __builtin_prefetch(at, /*for writing*/ 0, kTemporal ? 3 : 0);
 }
 
 // Calls function(first, lanes) over `count` values. Only the last call can be short of kLanes.
