@@ -38,8 +38,8 @@ class RowSampler {
   std::span<const float> Adjust(const SamplingRule& rule, const TokenValue* listed);
   // Sets weights_ to exp((score - max) / temperature), and returns their sum in fixed point.
   uint64_t Weigh(std::span<const float> scores, float max, float temperature);
-  // Puts the best `count` tokens first in order_, given that the best `sorted` are there.
-  void SortBest(std::span<const float> scores, int sorted, int count);
+  // Puts the best `count` tokens first in order_.
+  void SortBest(std::span<const float> scores, int count);
 
   ShiftedExp exp_;
   std::span<const float> logits_;
@@ -55,19 +55,36 @@ uint64_t RowSampler::Weigh(std::span<const float> scores, float max, float tempe
   return total;
 }
 
-void RowSampler::SortBest(std::span<const float> scores, int sorted, int count) {
-  if (sorted == 0) std::iota(order_.begin(), order_.end(), 0);
-  std::partial_sort(order_.begin() + sorted, order_.begin() + count, order_.end(),
-                    [&](int32_t a, int32_t b) {
-                      return scores[a] > scores[b] || (scores[a] == scores[b] && a < b);
-                    });
+// Nearly every stretch of tokens has none that beats the worst of the best so far.
+void RowSampler::SortBest(std::span<const float> scores, int count) {
+  constexpr int kStretch = 128;
+  const auto better = [&](int32_t a, int32_t b) {
+    return scores[a] > scores[b] || (scores[a] == scores[b] && a < b);
+  };
+  const std::span best = order_.first(count);
+  std::iota(best.begin(), best.end(), 0);
+  std::ranges::make_heap(best, better);
+  float worst = scores[best.front()];
+  const int vocab = scores.size();
+  for (int first = count; first < vocab; first += kStretch) {
+    const int end = std::min(vocab, first + kStretch);
+    if (MaxOf(scores.subspan(first, end - first)) <= worst) continue;
+    for (int token = first; token < end; ++token) {
+      if (scores[token] <= worst) continue;
+      std::ranges::pop_heap(best, better);
+      best.back() = token;
+      std::ranges::push_heap(best, better);
+      worst = scores[best.front()];
+    }
+  }
+  std::ranges::sort(best, better);
 }
 
 void RowSampler::Score(int alternatives, SampledRow& out) {
   out.logit = logits_[out.token];
   out.largest = MaxOf(logits_);
   out.total = Weigh(logits_, out.largest, 1);
-  if (alternatives > 0) SortBest(logits_, 0, alternatives);
+  if (alternatives > 0) SortBest(logits_, alternatives);
   for (int i = 0; i < alternatives; ++i) out.alternatives[i] = {order_[i], logits_[order_[i]]};
 }
 
@@ -103,15 +120,19 @@ int32_t RowSampler::Choose(const SamplingRule& rule, const TokenValue* listed) {
   const auto best = [&] { return std::find(scores.begin(), scores.end(), max) - scores.begin(); };
   if (rule.temperature == 0) return best();
 
-  uint64_t total = Weigh(scores, max, rule.temperature);
+  uint64_t total = 0;
   const auto weight_of = [&](int rank) { return FixedPoint(weights_[order_[rank]]); };
   int candidates = vocab;
   int sorted = 0;
   if (rule.top_k > 0 && rule.top_k < vocab) {
     candidates = sorted = rule.top_k;
-    SortBest(scores, 0, candidates);
-    total = 0;
-    for (int rank = 0; rank < candidates; ++rank) total += weight_of(rank);
+    SortBest(scores, candidates);
+    for (int rank = 0; rank < candidates; ++rank) {
+      exp_(&scores[order_[rank]], 1, max, rule.temperature, &weights_[order_[rank]]);
+      total += weight_of(rank);
+    }
+  } else {
+    total = Weigh(scores, max, rule.temperature);
   }
   if (rule.top_p < 1) {
     const double wanted = static_cast<double>(total) * rule.top_p;
@@ -121,7 +142,7 @@ int32_t RowSampler::Choose(const SamplingRule& rule, const TokenValue* listed) {
       // The nucleus is usually tiny, so sort only as far as it turns out to reach.
       if (kept == sorted) {
         sorted = std::min(candidates, std::max(64, 16 * kept));
-        SortBest(scores, kept, sorted);
+        SortBest(scores, sorted);
       }
       total += weight_of(kept++);
     } while (kept < candidates && static_cast<double>(total) < wanted);

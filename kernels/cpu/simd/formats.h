@@ -17,6 +17,7 @@
 //   RunScale(b, run)             for blocks of 256: the integer scale of 16 weights
 //   RunMins(b, part)             for blocks of 256 with mins: those of both runs, as two int16
 //   Unpack(b, part, codes)
+//   Code(b, part, step)          with kCodes.in_place: one of those vectors
 namespace shoal::cpu::SHOAL_KERNEL_SET {
 
 inline constexpr int kPartValues = 32;
@@ -30,6 +31,7 @@ struct CodeForm {
   bool from_grid = false;     // Unpacking is then too long to unroll.
   bool prescaled = false;     // The integer scales are in the codes.
   bool power_scales = false;  // The float scales are positive powers of two.
+  bool in_place = false;      // One instruction loads and unpacks a vector of codes.
 };
 inline constexpr int kWide = 255;
 
@@ -105,10 +107,13 @@ struct WordScales {
 };
 
 struct Q8_0 : LooseScale<DType::kQ8_0> {
-  static constexpr CodeForm kCodes = {kWide, kWideOffset};
-  static SHOAL_INLINE void Unpack(Block b, size_t /*part*/, PartCodes& codes) {
+  static constexpr CodeForm kCodes = {.largest = kWide, .offset = kWideOffset, .in_place = true};
+  static SHOAL_INLINE Words Code(Block b, size_t /*part*/, int step) {
+    return WideCodes(b.Word(step));
+  }
+  static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     SHOAL_UNROLL
-    for (int i = 0; i < 8; ++i) codes[i] = WideCodes(b.Word(i));
+    for (int i = 0; i < 8; ++i) codes[i] = Code(b, part, i);
   }
 };
 
@@ -225,15 +230,18 @@ struct SixBitScales : WordScales<kType, 0, true> {
 // match, and the float scale undoes both, exactly.
 struct Q4K : SixBitScales<DType::kQ4_K> {
   static constexpr int kShift = kWideOffset != 0 ? 4 : 0;
-  static constexpr CodeForm kCodes = {.largest = 15 << kShift, .has_mins = true};
+  static constexpr CodeForm kCodes = {
+      .largest = 15 << kShift, .has_mins = true, .in_place = kShift != 0};
   static SHOAL_INLINE Floats Scale(Block b) { return SixBitScales::Scale(b) / (1 << kShift); }
   static SHOAL_INLINE Words RunScale(Block b, size_t run) {
     return SixBitScales::RunScale(b, run) << (run / 2 % 2 == 0 ? kShift : 0);
   }
+  static SHOAL_INLINE Words Code(Block b, size_t part, int step) {
+    return ByteFields(b.Word(4 + part / 2 * 8 + step), part % 2 * 4, 4, part % 2 * kShift);
+  }
   static SHOAL_INLINE void Unpack(Block b, size_t part, PartCodes& codes) {
     SHOAL_UNROLL
-    for (int i = 0; i < 8; ++i)
-      codes[i] = ByteFields(b.Word(4 + part / 2 * 8 + i), part % 2 * 4, 4, part % 2 * kShift);
+    for (int i = 0; i < 8; ++i) codes[i] = Code(b, part, i);
   }
 };
 

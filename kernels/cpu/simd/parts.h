@@ -90,11 +90,13 @@ SHOAL_INLINE Words FactorOf(const Part& part, int run) {
   return kForm.has_run_scales ? part.factors[run] : DotFactor(Words{} + 1);
 }
 
-// Adds part `index` of each token's block, times each vector's weights, to `sums`.
-template <DotForm kForm, int kTokens, int kVectors>
+// Adds part `index` of each token's block, times each vector's weights, to `sums`. The codes are
+// codes_at(vector, step).
+template <DotForm kForm, int kTokens, int kVectors, typename CodesAt>
 SHOAL_INLINE void AddPart(const Part (&parts)[kVectors],
                           const ActivationBlock<kForm.block_values>* const (&x)[kTokens],
-                          size_t block, size_t index, Words (&sums)[kTokens][kVectors]) {
+                          size_t block, size_t index, Words (&sums)[kTokens][kVectors],
+                          const CodesAt& codes_at) {
   constexpr bool kUnscaled = kDotsAreSums && !kForm.has_run_scales;
   SHOAL_UNROLL
   for (int first = 0; first < 8; first += kForm.steps) {
@@ -102,15 +104,17 @@ SHOAL_INLINE void AddPart(const Part (&parts)[kVectors],
     auto& dots = kUnscaled ? sums : own;
     SHOAL_UNROLL
     for (int step = first; step < first + kForm.steps; ++step) {
+      Words codes[kVectors];
+      SHOAL_UNROLL
+      for (int v = 0; v < kVectors; ++v) codes[v] = codes_at(v, step);
       SHOAL_UNROLL
       for (int t = 0; t < kTokens; ++t) {
         const int8_t* at = x[t][block].codes + index * kPartValues + step * 4;
         const Words inputs = SplatWord(at);
         SHOAL_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          const Words codes = parts[v].codes[step];
-          dots[t][v] = kVectors == 1 ? DotBytesAt<kForm.wide>(dots[t][v], codes, at)
-                                     : DotBytes<kForm.wide>(dots[t][v], codes, inputs);
+          dots[t][v] = kVectors == 1 ? DotBytesAt<kForm.wide>(dots[t][v], codes[v], at)
+                                     : DotBytes<kForm.wide>(dots[t][v], codes[v], inputs);
           if (kUnscaled || step + 1 < first + kForm.steps) continue;
           sums[t][v] = AddDot(sums[t][v], dots[t][v], FactorOf<kForm>(parts[v], first / 4));
         }

@@ -12,11 +12,11 @@ struct OnVectors {
   static void Multiply(const Panel& panel) {
     if (panel.tokens == 1) return MultiplyByStream<Format, 1>(panel);
     if constexpr (!Format::kCodes.from_grid) {
-      if (panel.tokens <= kMostStreamedTokens) return StreamSeveral<Format>(panel);
+      if (panel.tokens <= kMostTokensOfStream<Format>) return StreamSeveral<Format>(panel);
     }
     using Strips = typename ForManyTokens<Format>::Type;
-    MultiplyByStrips<kDotForm<Strips>, Strips::kCodes.power_scales>(panel, UnpackStrip<Strips>,
-                                                                    kGroupBlockBytes<Format>);
+    MultiplyByStrips<kDotForm<Strips>, CodesOf<Strips>, Strips::kCodes.power_scales>(
+        panel, UnpackStrip<Strips, CodesOf<Strips>>, kGroupBlockBytes<Format>);
   }
 };
 

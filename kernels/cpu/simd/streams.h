@@ -44,7 +44,9 @@ SHOAL_INLINE void StreamBlock(Block block, const Input* const (&x)[kTokens], siz
                  : PrefetchPart<kPartBytes, true>(share + index * kPartBytes);
     Part part[1];
     UnpackPart<Format>(block, index, part[0]);
-    AddPart<kForm>(part, inputs, 0, index, dots);
+    AddPart<kForm>(part, inputs, 0, index, dots, [&](int /*vector*/, int step) SHOAL_INLINE_LAMBDA {
+      return part[0].codes[step];
+    });
     SHOAL_UNROLL
     for (int t = 0; t < kTokens; ++t) {
       Pin(dots[t][0]);
@@ -96,9 +98,13 @@ void MultiplyByStream(const Panel& panel) {
   }
 }
 
+// Codes that are read in place make strips cheap sooner.
+template <typename Format>
+constexpr int kMostTokensOfStream = Format::kCodes.in_place ? 4 : kMostStreamedTokens;
+
 template <typename Format, int kTokens = 2>
 SHOAL_INLINE void StreamSeveral(const Panel& panel) {
-  if constexpr (kTokens < kMostStreamedTokens) {
+  if constexpr (kTokens < kMostTokensOfStream<Format>) {
     if (panel.tokens > kTokens) return StreamSeveral<Format, kTokens + 2>(panel);
   }
   MultiplyByStream<Format, kTokens>(panel);

@@ -1,6 +1,8 @@
 #ifndef SHOAL_KERNELS_CPU_SIMD_STRIPS_H_
 #define SHOAL_KERNELS_CPU_SIMD_STRIPS_H_
 
+#include <type_traits>
+
 #include "common/rounding.h"
 #include "kernels/cpu/simd/parts.h"
 
@@ -12,23 +14,51 @@ struct Strip {
   // With sums_by_part, an even part of a long block has the next one's factor in its sum_factors.
   Part parts[kSpanParts][2];
   Scales scales[kSpanParts][2];  // By block.
+  Block packed[2];               // The first block.
+};
+
+// Where a strip's codes are: in its parts, or still in the packed weights.
+struct UnpackedCodes {
+  static SHOAL_INLINE Words At(const Strip& strip, int vector, size_t block, size_t part,
+                               int step) {
+    return strip.parts[block + part][vector].codes[step];
+  }
 };
 
 template <typename Format>
+struct PackedCodes {
+  static SHOAL_INLINE Words At(const Strip& strip, int vector, size_t block, size_t part,
+                               int step) {
+    const Block first = strip.packed[vector];
+    return Format::Code(
+        {first.group + block * kGroupBlockBytes<Format>, kGroupVectors == 1 ? 0 : first.lane}, part,
+        step);
+  }
+};
+
+// A tile hides an instruction for each vector of codes better than the stores of a strip.
+template <typename Format>
+using CodesOf = std::conditional_t<Format::kCodes.in_place, PackedCodes<Format>, UnpackedCodes>;
+
+template <typename Format, typename Codes = UnpackedCodes>
 void UnpackStrip(const std::byte* weights, int lane, int blocks, int vector, Strip& strip) {
   constexpr int kParts = kDotForm<Format>.block_values / kPartValues;
+  constexpr bool kCopies = std::is_same_v<Codes, UnpackedCodes>;
+  strip.packed[vector] = {weights, lane};
   for (int i = 0; i < blocks; ++i) {
     const Block block = {weights + i * kGroupBlockBytes<Format>, lane};
     strip.scales[i][vector] = UnpackScales<Format>(block);
-    ForEachPart<Format, 2>([&](size_t index) SHOAL_INLINE_LAMBDA {
+    ForEachPart<Format, kCopies ? 2 : kSpanParts>([&](size_t index) SHOAL_INLINE_LAMBDA {
       Part part;
       UnpackPart<Format>(block, index, part);
       Part& to = strip.parts[i * kParts + index][vector];
-      SHOAL_UNROLL
-      for (int step = 0; step < 8; ++step) to.codes[step] = part.codes[step];
+      if constexpr (kCopies) {
+        SHOAL_UNROLL
+        for (int step = 0; step < 8; ++step) to.codes[step] = part.codes[step];
+      }
       if constexpr (kDotForm<Format>.has_run_scales) {
         to.factors[0] = part.factors[0];
-        to.factors[1] = part.factors[1];
+        if (kDotForm<Format>.steps < 8) to.factors[1] = part.factors[1];
       }
       if (kParts > 1 || i == 0) to.sum_factors = part.sum_factors;
       if (kDotForm<Format>.sums_by_part && index % 2 == 1) {
@@ -145,15 +175,18 @@ struct StripFetcher {
   int fetched = 0;
 };
 
-template <DotForm kForm, int kTokens>
+template <DotForm kForm, typename Codes, int kTokens>
 void MultiplyStrip(const Strip& strip, const std::byte* const* inputs, int first_block, int blocks,
                    float* out, StripFetcher& fetcher) {
-  SumStrip<kForm, kTokens>(strip, inputs, first_block, blocks, out,
-                           [&](const auto& x, size_t block, size_t index, auto& dots)
-                               SHOAL_INLINE_LAMBDA {
-                                 fetcher.Next();
-                                 AddPart<kForm>(strip.parts[block + index], x, block, index, dots);
-                               });
+  SumStrip<kForm, kTokens>(
+      strip, inputs, first_block, blocks, out,
+      [&](const auto& x, size_t block, size_t index, auto& dots) SHOAL_INLINE_LAMBDA {
+        fetcher.Next();
+        AddPart<kForm>(strip.parts[block + index], x, block, index, dots,
+                       [&](int vector, int step) SHOAL_INLINE_LAMBDA {
+                         return Codes::At(strip, vector, block, index, step);
+                       });
+      });
 }
 
 using StripUnpacker = void (*)(const std::byte* weights, int lane, int blocks, int vector,
@@ -183,12 +216,12 @@ SHOAL_INLINE void ForEachStrip(const Panel& panel, StripUnpacker unpack, int blo
   }
 }
 
-template <DotForm kForm>
+template <DotForm kForm, typename Codes>
 SHOAL_INLINE void MultiplyTokens(const Panel& panel, const Strip& strip, int first_block,
                                  int blocks, float* out, StripFetcher& fetcher) {
   ForEachTile<kByteTileTokens>(0, panel.tokens, [&]<int kTokens>(int token) {
-    MultiplyStrip<kForm, kTokens>(strip, panel.inputs + token, first_block, blocks,
-                                  out + token * kPanelRows, fetcher);
+    MultiplyStrip<kForm, Codes, kTokens>(strip, panel.inputs + token, first_block, blocks,
+                                         out + token * kPanelRows, fetcher);
   });
 }
 
@@ -197,16 +230,16 @@ constexpr DotForm Biased(DotForm form) {
   return form;
 }
 
-template <DotForm kForm, bool kPowerScales>
+template <DotForm kForm, typename Codes, bool kPowerScales>
 void MultiplyByStrips(const Panel& panel, StripUnpacker unpack, int block_bytes) {
   ForEachStrip<kForm>(
       panel, unpack, block_bytes, CeilDiv<int>(panel.tokens, kByteTileTokens) * kSpanParts,
       [&](Strip& strip, int block, int blocks, float* out, StripFetcher& fetcher) {
         if constexpr (kPowerScales) {
           if (MakeBiases(strip, blocks))
-            return MultiplyTokens<Biased(kForm)>(panel, strip, block, blocks, out, fetcher);
+            return MultiplyTokens<Biased(kForm), Codes>(panel, strip, block, blocks, out, fetcher);
         }
-        MultiplyTokens<kForm>(panel, strip, block, blocks, out, fetcher);
+        MultiplyTokens<kForm, Codes>(panel, strip, block, blocks, out, fetcher);
       });
 }
 
