@@ -200,11 +200,13 @@ SHOAL_INLINE void ForEachStrip(const Panel& panel, StripUnpacker unpack, int blo
   constexpr int kSpanBlocks = kSpanInputs / kForm.block_values;
   const int span_bytes = kSpanBlocks * block_bytes;
   const int share = (span_bytes / turns / kCacheLine + 1) * kCacheLine;
+  // A strip of many turns lasts long enough, and pushes what is fetched earlier out of the cache.
+  const int lead_bytes = (turns >= 32 ? 1 : 2) * span_bytes;
   Strip strip;
   for (int block = 0; block * kForm.block_values < panel.cols; block += kSpanBlocks) {
     const int blocks = Min(kSpanBlocks, panel.cols / kForm.block_values - block);
     const size_t offset = static_cast<size_t>(block) * block_bytes;
-    const ptrdiff_t ahead = DistanceAhead(panel, offset, 2 * span_bytes);
+    const ptrdiff_t ahead = DistanceAhead(panel, offset, lead_bytes);
     for (int vector = 0; vector < panel.groups * kGroupVectors; vector += 2) {
       const std::byte* const groups[2] = {GroupOf(panel, vector) + offset,
                                           GroupOf(panel, vector + 1) + offset};
