@@ -6,6 +6,7 @@ add_library(shoal_planner STATIC
   known_cards.cc
   layout.cc
   patch.cc
+  plan_notes.cc
   plan.cc
   predictor.cc
   rebalance.cc

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "coordinator/planner/host_cache.h"
+#include "coordinator/planner/plan_notes.h"
 #include "coordinator/planner/reserve.h"
 
 namespace shoal {
@@ -119,7 +120,9 @@ absl::StatusOr<Placement> PatchPlan(const ModelSpec& spec, const Rig& rig,
       }
     }
   }
-  return AssessPlan(spec, rig, request, shape, std::move(slices));
+  absl::StatusOr<Placement> placement = AssessPlan(spec, rig, request, shape, std::move(slices));
+  if (placement.ok()) planner::AddNotes(spec, rig, request, *placement);
+  return placement;
 }
 
 }  // namespace shoal

@@ -112,6 +112,17 @@ TEST(Rebalance, ASpareTakesALostWorkersPlace) {
   }
 }
 
+TEST(Patch, StillExplainsTheModel) {
+  ModelSpec spec = SpecOf(kTiny);
+  spec.unused_tower = "it is damaged";
+  const Placement before = Plan(spec, {{Cpu(8), Cpu(8)}}, {.split = Split{1, 2}});
+  ASSERT_OK_AND_ASSIGN(
+      const Placement after,
+      PatchPlan(spec, {{Cpu(8)}}, {.held = {before.slices[0]}}, before.shape,
+                {{before.slices[1], before.footprints[1].total(), false, "gone"}}));
+  EXPECT_THAT(after.notes, testing::Contains("The vision tower is not used: it is damaged."));
+}
+
 TEST(Patch, CountsTheLinksThatASpareGpuWouldBring) {
   const ModelSpec spec = SpecOf(kTiny);
   const Placement before = Plan(spec, {{Gpu(8), Cpu(8)}}, {.split = Split{1, 2}});
