@@ -2,11 +2,15 @@
 #define SHOAL_COMMON_HOST_H_
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
 // What this process may use of its host. `root` prefixes /proc and /sys, for tests.
 namespace shoal {
+
+// A transparent huge page, where small pages are 4 KiB.
+inline constexpr size_t kHugePageBytes = size_t{2} << 20;
 
 // The CPUs in its affinity mask, capped by the quota of its cgroup and of every parent.
 int UsableCpus(const std::string& root = "");

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/host.h"
 #include "common/rounding.h"
 #include "common/status_macros.h"
 #include "kernels/api/shapes.h"
@@ -22,8 +23,6 @@
 
 namespace shoal {
 namespace {
-
-constexpr size_t kHugePageBytes = size_t{2} << 20;
 
 // Aligned so that all of it can use huge pages. The system backs it only as it is touched.
 std::byte* MapHugePages(size_t bytes) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/host.h"
 #include "common/random.h"
 #include "common/rounding.h"
 #include "common/status_macros.h"
@@ -62,7 +63,6 @@ absl::Status StateCache::Reach(const cluster::Step& step) {
 }
 
 absl::Status StateCache::Test(const Extent& extent) {
-  constexpr size_t kHugePageBytes = 2 << 20;
   constexpr size_t kLeastPieces = 4;
   RunShape shape = shape_;
   StatePools pools = pools_;

@@ -7,6 +7,7 @@
 
 #include <filesystem>
 
+#include "common/host.h"
 #include "common/random.h"
 #include "common/status_macros.h"
 
@@ -14,7 +15,6 @@ namespace shoal {
 namespace {
 
 constexpr size_t kNonceBytes = 64;
-constexpr size_t kHugePageBytes = 2 << 20;
 // A file that shrank under a mapping would kill its reader with SIGBUS.
 constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
