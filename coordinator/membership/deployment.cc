@@ -262,6 +262,7 @@ absl::StatusOr<Deployment> Deployer::Repair() const {
   absl::StatusOr<Placement> placement =
       copies ? planner::Replicate(model.spec, rig, request, TemplateOf(*current))
              : PatchPlan(model.spec, rig, request, current->shape, LostSlices(*this));
+  if (copies && placement.ok()) placement->notes = current->notes;
   FitFlagsTo(members.size(), request);
   if (!placement.ok() && request.workers()) placement = MakePlan(model.spec, rig, request);
   request.split.reset();

@@ -74,6 +74,7 @@ TEST_F(ScaleOut, AMemberThatDiesOrFreezesInAGatherHangsNobody) {
                 expected);
     kill(victim, SIGKILL);
   }
+  EXPECT_THAT(cluster_->status().notes(), testing::Contains(HasSubstr("The KV pool holds")));
 }
 
 TEST_F(ScaleOut, AGroupThatLosesAMemberGoesOnAsWholeLayers) {
