@@ -159,7 +159,7 @@ void ReadExperts(SettingReader& in, const char* count_key, const char* size_key,
   }
 }
 
-void ReadDeepSeekExperts(SettingReader& in, bool v3, Settings& s) {
+void ReadGroupedExperts(SettingReader& in, bool v3, Settings& s) {
   ReadExperts(in, "n_routed_experts", "moe_intermediate_size", s);
   RoutingRule& rule = s.routing;
   s.shared_experts = in.Count("n_shared_experts", kSmallCount.OrZero(), 0);

@@ -31,8 +31,8 @@ void ReadWindows(SettingReader& in, absl::FunctionRef<bool(int layer)> windowed,
 
 // Routing is by softmax, and normalized. `count_key` is the usual name of their number.
 void ReadExperts(SettingReader& in, const char* count_key, const char* size_key, Settings& s);
-// With groups, a scale and shared experts. Version 3 routes by sigmoid, with a bias for choosing.
-void ReadDeepSeekExperts(SettingReader& in, bool v3, Settings& s);
+// With a scale and shared experts. Version 3 routes by sigmoid, with a bias for choosing.
+void ReadGroupedExperts(SettingReader& in, bool v3, Settings& s);
 
 }  // namespace shoal::config_settings
 

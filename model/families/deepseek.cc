@@ -127,13 +127,13 @@ void ReadGguf(const Checkpoint& checkpoint, SettingReader& in, Settings& s) {
 void ReadV2(SettingReader& in, Settings& s) {
   if (in.Flag("rope_interleave", true)) s.pairing = RopePairing::kAdjacent;
   config::ReadLatentAttention(in, s);
-  config::ReadDeepSeekExperts(in, /*v3=*/false, s);
+  config::ReadGroupedExperts(in, /*v3=*/false, s);
 }
 
 void ReadV3(SettingReader& in, Settings& s) {
   if (config::FlagOrNull(in, "rope_interleave", true)) s.pairing = RopePairing::kAdjacent;
   config::ReadLatentAttention(in, s);
-  config::ReadDeepSeekExperts(in, /*v3=*/true, s);
+  config::ReadGroupedExperts(in, /*v3=*/true, s);
 }
 
 }  // namespace

@@ -62,7 +62,7 @@ IndexSettings ReadConfig(SettingReader& in, Settings& s) {
   in.AddDefaults(kSharedDefaults);
   in.RefuseUnless(in.Flag("rope_interleave", true), "rope_interleave");
   config::ReadLatentAttention(in, s);
-  config::ReadDeepSeekExperts(in, /*v3=*/true, s);
+  config::ReadGroupedExperts(in, /*v3=*/true, s);
   for (int i = 0; i < s.layers.size(); ++i) {
     config::ReadLayerType(in, "layer_types", i,
                           {"indexed_attention", "deepseek_sparse_attention", "full_attention"}, 0);

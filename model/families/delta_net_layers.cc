@@ -36,7 +36,7 @@ constexpr tensor_names::Ffn kShared = {
     {"ffn_up_shexp.weight", "mlp.shared_expert.up_proj.weight"},
     {"ffn_down_shexp.weight", "mlp.shared_expert.down_proj.weight"}};
 
-constexpr RopeSections kQwen35Sections = {{11, 11, 10}, /*interleaved=*/true};
+constexpr RopeSections kDefaultSections = {{11, 11, 10}, /*interleaved=*/true};
 constexpr CountRange kKeyDims = {1, kMostDeltaKeyDim};
 constexpr CountRange kTapCounts = {2, kMostConvTaps};
 
@@ -62,7 +62,7 @@ void SkipAllButText(SettingReader& in, Settings& s) {
 DeltaNetLayers DeltaNetLayers::FromGguf(const Checkpoint& checkpoint, SettingReader& in,
                                         bool reordered, Settings& s) {
   SkipAllButText(in, s);
-  ReadQwenVision(in, /*gguf=*/true, kQwen35Sections, s);
+  ReadQwenVision(in, /*gguf=*/true, kDefaultSections, s);
   const HeadSharing sharing =
       in.Flag("ssm.v_head_reordered", reordered) ? HeadSharing::kTiled : HeadSharing::kGrouped;
   gguf::DemandRopeBase(in, "10000000");
@@ -91,7 +91,7 @@ DeltaNetLayers DeltaNetLayers::FromGguf(const Checkpoint& checkpoint, SettingRea
 
 DeltaNetLayers DeltaNetLayers::FromConfig(SettingReader& in, bool experts, Settings& s) {
   in.AddDefaults(kSharedDefaults);
-  ReadQwenVision(in, /*gguf=*/false, kQwen35Sections, s);
+  ReadQwenVision(in, /*gguf=*/false, kDefaultSections, s);
   config::ReadAttention(in, s, /*partial_rope=*/true);
   if (!in.Flag("attn_output_gate", true)) in.Refuse("attn_output_gate");
   s.head_norms = Presence::kRequired;

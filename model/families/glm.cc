@@ -30,7 +30,7 @@ void ReadGguf(const Checkpoint& checkpoint, SettingReader& in, Settings& s) {
 void ReadConfig(SettingReader& in, Settings& s) {
   config::ReadAttention(in, s, /*partial_rope=*/true);
   s.output_bias = Presence::kAbsent;
-  config::ReadDeepSeekExperts(in, /*v3=*/true, s);
+  config::ReadGroupedExperts(in, /*v3=*/true, s);
 }
 
 }  // namespace

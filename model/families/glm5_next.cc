@@ -118,7 +118,7 @@ void ReadGguf(const Checkpoint& checkpoint, SettingReader& in, Settings& s) {
 
 void ReadConfig(SettingReader& in, Settings& s) {
   config::ReadLatentAttention(in, s);
-  config::ReadDeepSeekExperts(in, /*v3=*/true, s);
+  config::ReadGroupedExperts(in, /*v3=*/true, s);
   s.activation = FfnActivation::kLimitedSilu;
   s.ffn_limit = in.Positive("swiglu_limit");
   in.RefuseUnless(s.rope.dims == 0, "qk_rope_head_dim");

@@ -19,7 +19,7 @@ class EachFamilyOnACard : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(Families, EachFamilyOnACard, testing::ValuesIn(kConvertedModels),
                          kNameByModel);
 INSTANTIATE_TEST_SUITE_P(Folders, EachFamilyOnACard,
-                         testing::Values("qwen35", "qwen35moe", "qwen3next", "gpt-oss",
+                         testing::Values("qwen35", "qwen35moe", "qwen3next", "qwen4", "gpt-oss",
                                          "mistral-window"),
                          kNameByModel);
 
