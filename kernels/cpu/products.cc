@@ -29,7 +29,8 @@ PanelKernel KernelFor(const KernelSet& kernels, DType type) {
 // the second level; Intel's fills only the first.
 uint64_t MostTemporalBytes() {
 #if defined(__x86_64__)
-  if (__builtin_cpu_is("amd")) return 2 * Topology().CacheBytes();
+  const uint64_t cache = __builtin_cpu_is("amd") ? Topology().CacheBytes() : 0;
+  if (cache > 0) return 2 * cache;
 #endif
   return UINT64_MAX;
 }

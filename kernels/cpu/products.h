@@ -16,7 +16,7 @@ class Products {
  public:
   Products(const KernelSet& kernels, ThreadPool& pool);
 
-  // Thread-safe.
+  // Thread-safe. Weights that were freed still count.
   void CountWeights(uint64_t bytes) { weight_bytes_ += bytes; }
 
   void Quantize(View x, ActivationFormat format, std::byte* out) const;

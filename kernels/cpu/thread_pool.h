@@ -48,6 +48,7 @@ class ThreadPool {
   }
 
   // As Run, with function(first, end, thread) for each range of tasks that a thread claims.
+  // With no tasks, the range is empty.
   template <typename Function>
   void RunRanges(int64_t tasks, int64_t work, const Function& function) {
     const auto call = [](const void* context, int64_t first, int64_t end, int thread) {

@@ -27,7 +27,7 @@ class Topology {
   int ThreadsFor(int cpus) const;
   // By NUMA node. One that is only more memory for another's CPUs is left out.
   std::map<int, cpu_set_t> Nodes() const;
-  // Of all the third-level caches together.
+  // Of all the third-level caches together; zero if unknown.
   uint64_t CacheBytes() const;
   // Moves every thread of this process. If it fails, errno says why.
   bool Bind(const cpu_set_t& cpus) const;

@@ -9,7 +9,7 @@
 // Products with many tokens, where arithmetic sets the pace.
 namespace shoal::cpu::SHOAL_KERNEL_SET {
 
-// One span of two vectors of rows, unpacked once for all the tokens.
+// One span of two vectors of rows, unpacked once for all the tokens, but for any PackedCodes.
 struct Strip {
   // With sums_by_part, an even part of a long block has the next one's factor in its sum_factors.
   Part parts[kSpanParts][2];

@@ -13,7 +13,7 @@
 //
 // A set's layer defines Floats and Words: kLanes lanes, with the compiler's operators. And:
 //   kFloatTileTokens, kByteTileTokens   how many tokens by two vectors of sums fit the registers
-//   kMostStreamedTokens                 beyond this, it pays to unpack weights into memory
+//   kMostStreamedTokens                 beyond this, strips pay, whatever they must unpack
 //   kStreamedParts                      how far to unroll a block for one token
 //   Load*, Store*, FromHalves, Fma      a lane for each byte, short or half
 //   LoadFewer, StoreFewer               fewer than kLanes floats
@@ -28,6 +28,7 @@
 //                                       StepsPerDot(). With kDotsAreSums it is any int32
 //   AddDot(sum, dot, DotFactor(scale))  sum + dot * scale
 // Codes are unsigned and under 128, or else WideCodes(int8), which adds kWideOffset to them.
+// Where that is not zero, a code may be any unsigned byte.
 #include SHOAL_VECTOR_LAYER
 
 #define SHOAL_UNROLL _Pragma("GCC unroll 16")
