@@ -22,9 +22,10 @@ class Spinner {
       if (now < crowded_until_) break;
       std::this_thread::yield();  // Whoever is awaited may need this core.
       // Yielding to a busy process gives it a whole time slice, while a sleeper that is woken gets
-      // the core back at once.
+      // the core back at once. A single lost slice is more likely a daemon's, which has gone again.
       const Clock::time_point before = std::exchange(now, Clock::now());
-      if (now - before > kTimeSlice) crowded_until_ = now + kCrowdedTime;
+      if (now - before > kTimeSlice && now - std::exchange(lost_slice_, now) < 2 * kCrowdedTime)
+        crowded_until_ = now + kCrowdedTime;
     }
     return done();
   }
@@ -47,6 +48,7 @@ class Spinner {
   }
 
   Clock::time_point crowded_until_;
+  Clock::time_point lost_slice_;
 };
 
 }  // namespace shoal
