@@ -3,6 +3,7 @@
 #include "client/connection.h"
 #include "client/reply_follower.h"
 #include "common/random.h"
+#include "rpc/transport.h"
 #include "shoal/v1/inference.grpc.pb.h"
 
 namespace shoal {
@@ -36,6 +37,7 @@ absl::StatusOr<v1::GenerateResponse> Reply(Connection& connection, Method method
   absl::Status ended;  // By this side.
   const auto read = [&](typename Connection::Attempt& attempt) {
     Stub stub(attempt.channel);
+    if (!on_response) attempt.context.AddMetadata(kWholeReplyKey, "1");
     const auto reader = (stub.*method)(&attempt.context, request);
     follower.Rewind(delivered);
     for (v1::GenerateResponse response; reader->Read(&response);) {

@@ -25,6 +25,8 @@ inline constexpr absl::Duration kSilenceLimit = absl::Seconds(9);
 inline constexpr absl::Duration kGreetingTimeout = absl::Seconds(15);
 // Room for a full step's logits.
 inline constexpr int kMaxMessageBytes = 512 << 20;
+// The metadata of a call whose reply is wanted only whole. It comes in fewer pieces.
+inline constexpr char kWholeReplyKey[] = "shoal-whole-reply";
 
 // A connection of its own, which notices within seconds if the other side freezes. A worker gives
 // the host name of its `coordinators`, which a certificate must then have whatever the address.

@@ -12,6 +12,8 @@ using Writer = grpc::ServerWriter<v1::GenerateResponse>;
 
 // A synchronous handler can only ask whether its client has gone.
 constexpr absl::Duration kCancelCheckPeriod = absl::Milliseconds(10);
+// Between the responses to a caller that wants only the whole reply.
+constexpr absl::Duration kWholeReplyPeriod = absl::Milliseconds(100);
 
 class InferenceService final : public v1::Inference::Service {
  public:
@@ -63,18 +65,22 @@ class InferenceService final : public v1::Inference::Service {
   template <typename Message>
   absl::Status Answer(const Message& request, grpc::ServerContext& context, Writer& writer) {
     SHOAL_ASSIGN_OR_RETURN(const Principal client, IdentifyClient(access_, context));
+    const bool streams = !context.client_metadata().contains(kWholeReplyKey);
     absl::Mutex mutex;
     bool has_news = false;
     const auto on_news = [&] {
       absl::MutexLock lock(&mutex);
       has_news = true;
     };
-    SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation,
-                           path_.Start(request, {.on_news = on_news, .key_name = client.key_name}));
+    SHOAL_ASSIGN_OR_RETURN(
+        const std::unique_ptr<Generation> generation,
+        path_.Start(request,
+                    {.on_news = on_news, .key_name = client.key_name, .streams = streams}));
     while (!context.IsCancelled()) {
       {
         absl::MutexLock lock(&mutex);
-        mutex.AwaitWithTimeout(absl::Condition(&has_news), kCancelCheckPeriod);
+        mutex.AwaitWithTimeout(absl::Condition(&has_news),
+                               streams ? kCancelCheckPeriod : kWholeReplyPeriod);
         has_news = false;
       }
       const Generation::News news = generation->Take();

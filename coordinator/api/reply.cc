@@ -17,11 +17,12 @@ constexpr size_t kMaxUnreadLogits = 64 << 20;
 }  // namespace
 
 Reply::Reply(const Request& request, const v1::GenerationOptions& options,
-             std::optional<ChatSyntax> chat, std::function<void()> on_news,
+             std::optional<ChatSyntax> chat, std::function<void()> on_news, bool streams,
              std::function<void()> cancel, const Surroundings& surroundings)
     : id_(request.id),
       arrival_(request.arrival),
       background_(request.background),
+      streams_(streams),
       key_name_(request.key_name),
       options_(options),
       // The same request gives the same ids, and the next turn of its chat gives others.
@@ -87,7 +88,7 @@ void Reply::Publish(ParsedOutput output) {
     deltas.rbegin()->set_id(CallId(piece.index));
     deltas.rbegin()->set_name(piece.name);
   }
-  if (on_news_ && !std::exchange(told_, true)) on_news_();
+  if (on_news_ && (streams_ || news_.end) && !std::exchange(told_, true)) on_news_();
 }
 
 v1::FinishReason Reply::WhyEnded() const {

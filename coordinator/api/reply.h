@@ -33,11 +33,11 @@ class Reply final : public RequestObserver, public std::enable_shared_from_this<
     TaskQueue& queue;
   };
 
-  // `on_news` is that of StartOptions. `cancel` takes the request from the scheduler, once the
-  // parser wants no more of it.
+  // `on_news` and `streams` are those of StartOptions. `cancel` takes the request from the
+  // scheduler, once the parser wants no more of it.
   Reply(const Request& request, const v1::GenerationOptions& options,
-        std::optional<ChatSyntax> chat, std::function<void()> on_news, std::function<void()> cancel,
-        const Surroundings& surroundings);
+        std::optional<ChatSyntax> chat, std::function<void()> on_news, bool streams,
+        std::function<void()> cancel, const Surroundings& surroundings);
 
   void OnStart(int cached_tokens) override;
   void OnPreempted() override;
@@ -68,6 +68,7 @@ class Reply final : public RequestObserver, public std::enable_shared_from_this<
   const std::string id_;
   const absl::Time arrival_;
   const bool background_;
+  const bool streams_;
   const std::string key_name_;
   const v1::GenerationOptions options_;
   const uint64_t call_id_seed_;

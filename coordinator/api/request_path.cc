@@ -203,9 +203,9 @@ class ClusterPath final : public RequestPath {
     const auto cancel = [weak = std::weak_ptr(started.submission)] {
       if (const std::shared_ptr<Submission> submission = weak.lock()) submission->Cancel();
     };
-    request.observer = started.reply =
-        std::make_shared<Reply>(request, options, std::move(prompt.chat), std::move(start.on_news),
-                                cancel, Reply::Surroundings{model_.text, metrics_, log_, replies_});
+    request.observer = started.reply = std::make_shared<Reply>(
+        request, options, std::move(prompt.chat), std::move(start.on_news), start.streams, cancel,
+        Reply::Surroundings{model_.text, metrics_, log_, replies_});
     started.submission->Hold(std::move(request));
     const absl::Status taken =
         context.ok() ? started.submission->Submit(context) : HoldBack(started, start.background);

@@ -45,6 +45,7 @@ struct StartOptions {
   // whoever takes the news. It is never called once the Generation is destroyed.
   std::function<void()> on_news;
   std::string key_name;  // See Request::key_name.
+  bool streams = true;   // If not, `on_news` is called only for the end.
 };
 
 // A request under way. Destroying it cancels the request and frees its KV. Neither that nor Take()

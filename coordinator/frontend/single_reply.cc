@@ -101,8 +101,10 @@ StartedExchange StartSingleReply(RequestPath& path,
       *std::visit([](auto& one) { return one.mutable_options(); }, request);
   settings.set_request_id(options.id);
   if (options.default_seed) settings.mutable_sampling()->set_fallback_seed(*options.default_seed);
+  StartOptions start = options.start;
+  start.streams = stream;
   SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<Generation> generation,
-                         path.Start(std::move(prompt), settings, options.start));
+                         path.Start(std::move(prompt), settings, std::move(start)));
   return std::make_unique<SingleReply>(std::move(generation), stream, std::move(writer));
 }
 

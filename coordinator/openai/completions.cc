@@ -63,6 +63,8 @@ class RunningExchange final : public Exchange {
     if (!ask_.chat && !options.has_max_tokens() && !path_.defaults().has_max_tokens()) {
       options.set_max_tokens(kDefaultCompletionTokens);
     }
+    StartOptions start = options_.start;
+    start.streams = streams();
     const uint64_t seed = FirstSeed();
     const size_t count = prompts.size() * ask_.n;
     for (size_t index = 0; index < count; ++index) {
@@ -70,7 +72,7 @@ class RunningExchange final : public Exchange {
       options.mutable_sampling()->set_seed(seed + index % ask_.n);
       options.set_request_id(count == 1 ? options_.id : absl::StrCat(options_.id, "/", index));
       SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<Generation> generation,
-                             path_.Start(prompts[index / ask_.n], options, options_.start));
+                             path_.Start(prompts[index / ask_.n], options, start));
       choices_.push_back({std::move(generation),
                           ask_.chat ? ChoiceWriter::ForChat(ask_, index)
                                     : ChoiceWriter::ForCompletion(

@@ -11,7 +11,7 @@ namespace {
 // Plays the scheduler, with the queue's thread held up until Finish().
 class ReplyTest : public testing::Test {
  protected:
-  void Start(const std::string& stop) {
+  void Start(const std::string& stop, bool streams = true) {
     v1::GenerationOptions options;
     options.add_stop(stop);
     queue_->Post([this] { go_.WaitForNotification(); });
@@ -19,9 +19,9 @@ class ReplyTest : public testing::Test {
       ++cancels_;
       reply_->OnEnd({absl::CancelledError("by the client")});
     };
-    reply_ = std::make_shared<Reply>(Request{.arrival = absl::Now(), .prompt = {1}}, options,
-                                     std::nullopt, nullptr, cancel,
-                                     Reply::Surroundings{codec_, metrics_, log_, *queue_});
+    reply_ = std::make_shared<Reply>(
+        Request{.arrival = absl::Now(), .prompt = {1}}, options, std::nullopt, [this] { ++told_; },
+        streams, cancel, Reply::Surroundings{codec_, metrics_, log_, *queue_});
     reply_->OnStart(/*cached_tokens=*/1);
   }
 
@@ -43,6 +43,7 @@ class ReplyTest : public testing::Test {
   const Logger log_{"test", LogLevel::kError, LogFormat::kText};
   absl::Notification go_;
   int cancels_ = 0;
+  int told_ = 0;
   std::shared_ptr<Reply> reply_;
   std::unique_ptr<TaskQueue> queue_ = std::make_unique<TaskQueue>();
 };
@@ -74,6 +75,16 @@ TEST_F(ReplyTest, TellsTheSchedulerOfAnEndTokenAtOnce) {
   EXPECT_EQ(cancels_, 0);
   EXPECT_EQ(response.text(), "a");
   EXPECT_EQ(response.summary().finish_reason(), v1::FINISH_REASON_END_OF_TEXT);
+}
+
+TEST_F(ReplyTest, TellsOnlyOfTheEndUnlessItStreams) {
+  Start("c", /*streams=*/false);
+  Give('a');
+  Give('b');
+  queue_->Post([this] { EXPECT_EQ(told_, 0); });
+  Give('c');
+  EXPECT_EQ(Finish().response.value_or(v1::GenerateResponse()).text(), "ab");
+  EXPECT_EQ(told_, 1);
 }
 
 TEST_F(ReplyTest, AStopStringMayNameAControlToken) {
