@@ -6,6 +6,7 @@ add_library(shoal_rpc STATIC
   grpc_server.cc
   pem.cc
   secrets.cc
+  socket_stream.cc
   tls.cc
   tls_diagnosis.cc
   token_identity.cc

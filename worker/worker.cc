@@ -3,6 +3,7 @@
 #include <grpcpp/grpcpp.h>
 #include <unistd.h>
 
+#include <functional>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
@@ -13,6 +14,7 @@
 #include "common/utf8.h"
 #include "common/watchdog.h"
 #include "rpc/outbox.h"
+#include "rpc/socket_stream.h"
 #include "rpc/transport.h"
 #include "shoal/cluster/cluster.grpc.pb.h"
 #include "worker/link/nccl/library.h"
@@ -143,21 +145,33 @@ class Worker {
   // One membership, from joining to its end. UNAVAILABLE means that joining again may work.
   absl::Status RunSession(bool& joined) {
     SHOAL_RETURN_IF_ERROR(ListenOnce());
-    const std::string leader = std::exchange(leader_, "");
-    const std::string server = leader.empty() ? options_.coordinator.ToString() : leader;
-    const auto stub = cluster::Membership::NewStub(
-        ConnectTo(server, options_.credentials, options_.coordinator.host));
-    grpc::ClientContext context;
-    Authorize(context, options_.credentials);
+    if (!session_socket_.valid()) return RunGrpcSession(joined);
+    SocketStream stream(std::move(session_socket_));
+    const std::string server = options_.coordinator.ToString();
+    SHOAL_RETURN_IF_ERROR(Converse(
+        {.server = server, .peer = [&] { return server; }, .close = [&] { stream.Close(); }},
+        [&] { return &stream; }, joined));
+    return absl::UnavailableError("it ended the membership");
+  }
+
+  struct Session {
+    std::string server;                 // As it was dialled.
+    std::function<std::string()> peer;  // The address that answered.
+    std::function<void()> close;        // From any thread.
+  };
+
+  // Until the stream that `open` gives has ended. Fails if the coordinator refuses this worker.
+  template <typename Open>
+  absl::Status Converse(const Session& session, Open open, bool& joined) {
     std::atomic<bool> welcomed = false;
     const absl::Time greeting_deadline = absl::Now() + kGreetingTimeout;
     std::optional<absl::Time> leave_deadline;
     const Watchdog watchdog(kRetryPeriod, [&] {
       const absl::Time now = absl::Now();
       if (!welcomed) {
-        if (stop_.HasBeenNotified() || now > greeting_deadline) context.TryCancel();
+        if (stop_.HasBeenNotified() || now > greeting_deadline) session.close();
       } else if (leave_deadline) {
-        if (now > *leave_deadline) context.TryCancel();
+        if (now > *leave_deadline) session.close();
       } else if (stop_.HasBeenNotified()) {
         leave_deadline = now + options_.drain_timeout;
         cluster::WorkerMessage message;
@@ -165,7 +179,7 @@ class Worker {
         Send(std::move(message));
       }
     });
-    const auto stream = stub->Session(&context);
+    const auto stream = open();
 
     Outbox<cluster::WorkerMessage> outbox;
     cluster::WorkerMessage greeting;
@@ -179,12 +193,11 @@ class Worker {
       refusal = message.refusal();
       if (message.has_leader()) leader_ = message.leader();
       if (!refusal.empty() || message.released() || message.has_leader()) {
-        context.TryCancel();
+        session.close();
       } else if (!welcomed.exchange(true)) {
         readiness_.BeginMembership(join_.incarnation());
-        const std::string peer = context.peer();  // As "ipv4:HOST:PORT".
-        engine_.BeginMembership(join_.incarnation(), peer.substr(peer.find(':') + 1));
-        log_.Info("joined ", server, " from ", join_.address());
+        engine_.BeginMembership(join_.incarnation(), session.peer());
+        log_.Info("joined ", session.server, " from ", join_.address());
       }
       if (message.has_plan() && !message.plan().preload())
         *join_.mutable_last_plan() = message.plan();
@@ -198,9 +211,28 @@ class Worker {
     SetOutbox(nullptr);
     outbox.Close();
     writer.join();
-    const grpc::Status ended = stream->Finish();
     joined = welcomed;
-    if (!refusal.empty()) return absl::FailedPreconditionError("cannot serve: " + refusal);
+    return refusal.empty() ? absl::OkStatus()
+                           : absl::FailedPreconditionError("cannot serve: " + refusal);
+  }
+
+  absl::Status RunGrpcSession(bool& joined) {
+    const std::string leader = std::exchange(leader_, "");
+    const std::string server = leader.empty() ? options_.coordinator.ToString() : leader;
+    const auto stub = cluster::Membership::NewStub(
+        ConnectTo(server, options_.credentials, options_.coordinator.host));
+    grpc::ClientContext context;
+    Authorize(context, options_.credentials);
+    decltype(stub->Session(&context)) stream;
+    const auto peer = [&] {
+      const std::string uri = context.peer();  // As "ipv4:HOST:PORT".
+      return uri.substr(uri.find(':') + 1);
+    };
+    const absl::Status accepted = Converse(
+        {.server = server, .peer = peer, .close = [&] { context.TryCancel(); }},
+        [&] { return (stream = stub->Session(&context)).get(); }, joined);
+    const grpc::Status ended = stream->Finish();
+    SHOAL_RETURN_IF_ERROR(accepted);
     if (ended.error_code() == grpc::StatusCode::UNIMPLEMENTED) {
       return absl::FailedPreconditionError(options_.coordinator.ToString() +
                                            " is not a Shoal coordinator of this version");
@@ -234,6 +266,7 @@ class Worker {
   const absl::Notification& stop_;
 
   cluster::Join join_;
+  UniqueFd session_socket_{options_.session_fd.value_or(-1)};
   std::string leader_;  // Where a standby has said to join next.
   Readiness readiness_;
   bool stalled_ = false;  // The liveness watchdog's alone.

@@ -19,6 +19,8 @@ namespace shoal {
 
 struct WorkerOptions {
   Address coordinator;
+  // If the coordinator is its parent: a SocketStream for its first membership, which it will close.
+  std::optional<int> session_fd;
   std::string name;
   // Where it listens for other workers. An empty host means its own on the route to the
   // coordinator.

@@ -75,6 +75,7 @@ class WorkerCommand final : public Command {
     flags.Custom("--probes", "HOST:PORT", "", probes, "Serve /livez and /readyz here, over HTTP");
     command.Add("--pulse-fd", pulse_fd_, 0,
                 "Set by a supervising worker, which reads readiness there");
+    command.Add("--session-fd", session_fd_, 0, "Set by a coordinator that starts its own workers");
     member_.Declare(flags);
     trust_.Declare(flags);
     log_.Declare(flags);
@@ -131,6 +132,7 @@ class WorkerCommand final : public Command {
     Probes probes("starting");
     const WorkerOptions options{
         .coordinator = join_,
+        .session_fd = session_fd_,
         .name = name_,
         .advertise = advertised(),
         .device = {opened, gpu ? 1 : threads_.value_or(cpu::DefaultThreads()), kernels_},
@@ -215,6 +217,7 @@ class WorkerCommand final : public Command {
   Credentials credentials_;
   std::optional<Address> probes_address_;
   std::optional<int> pulse_fd_;
+  std::optional<int> session_fd_;
   LogFlags log_;
 };
 

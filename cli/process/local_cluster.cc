@@ -20,11 +20,15 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(ServedModel mo
   if (flags.grpc.is_wildcard()) {
     worker_flags.insert(worker_flags.end(), {"--advertise", flags.grpc.host});
   }
+  const auto serve = [&](UniqueFd socket) {
+    cluster->sessions_.emplace_back(cluster->server_->coordinator(), std::move(socket));
+  };
   SHOAL_ASSIGN_OR_RETURN(LocalWorkers workers,
                          LocalWorkers::Start({.workers = chosen,
                                               .flags = worker_flags,
                                               .cluster_token = flags.access.cluster_token,
-                                              .with_pulses = true}));
+                                              .with_pulses = true,
+                                              .on_session = serve}));
   cluster->workers_.emplace(std::move(workers));
   // Keys can be revoked, and where there are any there is a token.
   const std::string token = flags.access.api_keys ? flags.access.cluster_token : "";

@@ -1,6 +1,7 @@
 #ifndef SHOAL_CLI_PROCESS_LOCAL_CLUSTER_H_
 #define SHOAL_CLI_PROCESS_LOCAL_CLUSTER_H_
 
+#include <deque>
 #include <memory>
 #include <optional>
 
@@ -8,6 +9,7 @@
 #include "cli/process/hosting.h"
 #include "cli/process/local_workers.h"
 #include "client/client.h"
+#include "coordinator/membership/membership_service.h"
 
 namespace shoal {
 
@@ -29,6 +31,7 @@ class LocalCluster {
   absl::Status AwaitReadiness(const Logger& log, const absl::Notification& stop);
 
   std::unique_ptr<Server> server_;
+  std::deque<ChildSession> sessions_;
   std::optional<LocalWorkers> workers_;
   std::optional<Client> client_;
 };

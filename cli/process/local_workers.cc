@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "common/status_macros.h"
 #include "rpc/secrets.h"
+#include "rpc/socket_stream.h"
 
 namespace shoal {
 
@@ -31,6 +32,12 @@ absl::StatusOr<LocalWorkers> LocalWorkers::Start(const Options& options) {
       SHOAL_ASSIGN_OR_RETURN(PulseReader pulse, PulseReader::Open(sender));
       workers.pulses_.push_back(std::move(pulse));
       command.insert(command.end(), {"--pulse-fd", absl::StrCat(sender.get())});
+    }
+    UniqueFd session;
+    if (options.on_session) {
+      SHOAL_ASSIGN_OR_RETURN(UniqueFd own, SocketStream::OpenPair(session));
+      options.on_session(std::move(own));
+      command.insert(command.end(), {"--session-fd", absl::StrCat(session.get())});
     }
     SHOAL_ASSIGN_OR_RETURN(ChildProcess process, ChildProcess::Start(command, {}, {token}));
     workers.processes_.push_back(std::move(process));

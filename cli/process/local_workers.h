@@ -2,6 +2,7 @@
 #define SHOAL_CLI_PROCESS_LOCAL_WORKERS_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,8 @@ class LocalWorkers {
     std::string cluster_token;
     absl::Duration drain_timeout;  // How long they may go on working once told to stop.
     bool with_pulses = false;
+    // If the coordinator is in this process: takes its end of each worker's SocketStream.
+    std::function<void(UniqueFd)> on_session;
   };
 
   static absl::StatusOr<LocalWorkers> Start(const Options& options);

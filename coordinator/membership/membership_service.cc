@@ -1,5 +1,6 @@
 #include "coordinator/membership/membership_service.h"
 
+#include <functional>
 #include <thread>
 
 #include "common/watchdog.h"
@@ -11,40 +12,47 @@
 namespace shoal {
 namespace {
 
-using Stream = grpc::ServerReaderWriter<cluster::CoordinatorMessage, cluster::WorkerMessage>;
-
+template <typename Stream>
 class StreamLine final : public WorkerConnection {
  public:
-  StreamLine(grpc::ServerContext& context, Stream& stream)
-      : context_(context), writer_([this, &stream] { outbox_.DrainInto(stream); }) {}
+  StreamLine(Stream& stream, std::function<void()> close)
+      : close_(std::move(close)), writer_([this, &stream] { outbox_.DrainInto(stream); }) {}
   ~StreamLine() override { HangUp(); }
 
   void Send(cluster::CoordinatorMessage message) override { outbox_.Push(std::move(message)); }
   void HangUp() override {
     outbox_.Close();
-    context_.TryCancel();
+    close_();
   }
 
  private:
-  grpc::ServerContext& context_;
+  const std::function<void()> close_;
   Outbox<cluster::CoordinatorMessage> outbox_;
   std::jthread writer_;
 };
+
+// From a worker's greeting, which is in `message`, to the end of its membership.
+template <typename Stream>
+void Serve(Coordinator& coordinator, cluster::WorkerMessage& message, Stream& stream,
+           std::function<void()> close) {
+  StreamLine line(stream, std::move(close));
+  coordinator.Join(message.join(), line);
+  while (stream.Read(&message)) coordinator.HandleMessage(line, message);
+  coordinator.Leave(line);
+}
 
 class MembershipService final : public cluster::Membership::Service {
  public:
   explicit MembershipService(Coordinator& coordinator) : coordinator_(coordinator) {}
 
-  grpc::Status Session(grpc::ServerContext* context, Stream* stream) override {
-    StreamLine line(*context, *stream);
+  grpc::Status Session(grpc::ServerContext* context,
+                       grpc::ServerReaderWriter<cluster::CoordinatorMessage,
+                                                cluster::WorkerMessage>* stream) override {
+    const auto close = [context] { context->TryCancel(); };
     cluster::WorkerMessage message;
-    if (const Watchdog deadline(kGreetingTimeout, [&] { line.HangUp(); });
-        !stream->Read(&message)) {
+    if (const Watchdog deadline(kGreetingTimeout, close); !stream->Read(&message))
       return grpc::Status::CANCELLED;
-    }
-    coordinator_.Join(message.join(), line);
-    while (stream->Read(&message)) coordinator_.HandleMessage(line, message);
-    coordinator_.Leave(line);
+    Serve(coordinator_, message, *stream, close);
     return grpc::Status::OK;
   }
 
@@ -57,5 +65,12 @@ class MembershipService final : public cluster::Membership::Service {
 std::unique_ptr<grpc::Service> MakeMembershipService(Coordinator& coordinator) {
   return std::make_unique<MembershipService>(coordinator);
 }
+
+// The greeting has no deadline, since opening a GPU can take long and the parent sees an exit.
+ChildSession::ChildSession(Coordinator& coordinator, UniqueFd socket)
+    : stream_(std::move(socket)), thread_([this, &coordinator] {
+        if (cluster::WorkerMessage message; stream_.Read(&message))
+          Serve(coordinator, message, stream_, [this] { stream_.Close(); });
+      }) {}
 
 }  // namespace shoal

@@ -1,7 +1,7 @@
 shoal_add_test(api_test
   SOURCES chat_prompt_test.cc http_server_test.cc model_defaults_test.cc
           output_parser_test.cc output_text_test.cc reply_test.cc request_check_test.cc
-          grammar_test.cc tool_formats_test.cc
+          grammar_test.cc socket_stream_test.cc tool_formats_test.cc
   LIBRARIES shoal_coordinator nlohmann_json::nlohmann_json)
 
 # Each file of tests for the official OpenAI client is one case here.

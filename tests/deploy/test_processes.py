@@ -210,6 +210,20 @@ def test_a_supervisor_answers_for_all_its_workers(start, model, tmp_path):
         assert parent.wait(PATIENCE) == 0
 
 
+def test_a_served_worker_that_was_given_up_joins_again(model, tmp_path):
+    with Cluster(model, tmp_path / "c", "--device=cpu") as cluster:
+        ask = {"prompt": "a", "max_tokens": 8, "seed": 1}
+        before = cluster.post("/v1/completions", **ask)["choices"]
+        pid = int(cluster.status()["workers"][0]["pid"])
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            eventually(lambda: not cluster.status()["ready"])
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        assert cluster.post("/v1/completions", **ask)["choices"] == before
+        assert int(cluster.status()["workers"][0]["pid"]) == pid
+
+
 @pytest.fixture
 def hub(model):
     """Its URL, and an event that lets it send the end of the weights."""
