@@ -41,12 +41,17 @@ nlohmann::json WorkOf(const LayerSpec& layer) {
          {"multiply_adds", cache.multiply_adds},
          {"reach", cache.reach}});
   }
+  double kv = 0;
+  for (const Module* module : layer.modules()) {
+    for (const Matrix& matrix : module->layout().kv_products) kv += 1.0 * matrix.rows * matrix.cols;
+  }
   Work ffn;
   Work expert;
   const MoeSpec* moe = layer.moe();
   if (layer.ffn) ffn.Add(layer.ffn->layout().parameters);
   if (moe != nullptr) expert.Add(moe->experts[0].parameters());
   return {{"mixer", mixer.Json()},
+          {"kv_multiply_adds", kv},
           {"caches", caches},
           {"ffn", ffn.Json()},
           {"expert", expert.Json()},
@@ -59,7 +64,9 @@ absl::Status PrintWork(const std::string& path) {
   SHOAL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(checkpoint));
   Work output;
   output.Add(spec.output);
-  nlohmann::json work = {{"vocab", spec.vocab}, {"output", output.Json()}};
+  nlohmann::json work = {{"vocab", spec.vocab},
+                         {"output", output.Json()},
+                         {"last_full_layer", spec.last_full_layer()}};
   for (const LayerSpec& layer : spec.layers) work["layers"].push_back(WorkOf(layer));
   std::cout << work << "\n";
   return absl::OkStatus();

@@ -117,6 +117,15 @@ struct ModelSpec {
     return last;
   }
 
+  // Past this layer's state, a row matters only if its logits do. The last stage has it.
+  int last_full_layer() const {
+    int last = last_stage_start();
+    for (int layer = last; layer < layers.size(); ++layer) {
+      for (const StateSpec& state : layers[layer].states()) last = state.lender < 0 ? layer : last;
+    }
+    return last;
+  }
+
   // A step must have room for so many, since they see each other.
   int two_way_tokens() const {
     return tower && tower->two_way != TwoWay::kNone ? tower->sizing.most_tokens : 0;

@@ -8,6 +8,7 @@ add_library(shoal_compute STATIC
   forward/ngram_reader.cc
   forward/patch_layout.cc
   forward/picture_spans.cc
+  forward/position_writer.cc
   forward/sampler.cc
   forward/scratch.cc
   forward/state_cache.cc

@@ -94,8 +94,13 @@ class Model:
         """One pass over `tokens` new tokens of each sequence, with even routing."""
         layers, output = self._work["layers"], self._work["output"]
         read, products, attention = output["bytes"], sequences * output["multiply_adds"], 0.0
-        for layer in layers:
-            rows = sequences * tokens
+        rows = sequences * tokens
+        for number, layer in enumerate(layers):
+            # Once its state is stored, only a sequence's last row goes on.
+            thins = number == self._work["last_full_layer"]
+            if thins and layer["kv_multiply_adds"]:
+                products += (rows - sequences) * layer["kv_multiply_adds"]
+                rows = sequences
             read += layer["mixer"]["bytes"]
             products += rows * layer["mixer"]["multiply_adds"]
             for cache in layer["caches"]:
@@ -103,8 +108,8 @@ class Model:
                 read += sequences * min(context, reach) * cache["bytes"][kv_type]
                 seen = min(context + tokens / 2, reach)
                 attention += rows * seen * cache["multiply_adds"]
-            if layer is layers[-1]:
-                rows = sequences  # Only a sequence's last row is sampled.
+            if thins:
+                rows = sequences
             experts, top_k = layer["experts"], layer["top_k"]
             touched = experts * (1 - (1 - top_k / experts) ** rows) if experts else 0
             read += layer["ffn"]["bytes"] + touched * layer["expert"]["bytes"]

@@ -46,6 +46,7 @@ Predictor::LayerWork Predictor::WorkOf(const LayerSpec& layer, KvType kv_type) {
   LayerWork work;
   for (const Module* module : layer.modules()) {
     for (const Matrix& matrix : module->layout().products) Add(work.dense, matrix);
+    for (const Matrix& matrix : module->layout().kv_products) Add(work.kv, matrix);
     work.gathers += module->layout().gathers.size();
     for (const int floats : module->layout().gathers) work.gathered_floats += floats;
     for (const FfnShape& ffn : module->layout().ffns) {

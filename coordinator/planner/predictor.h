@@ -93,6 +93,7 @@ class Predictor {
 
   struct LayerWork {
     Work dense;
+    Work kv;      // The part of that which stores its KV, if that can run alone.
     Work ffn;     // If it has no experts.
     Work shared;  // Runs while the shards work.
     Work expert;
@@ -177,7 +178,8 @@ class Predictor {
   ModelWork whole_;
   std::vector<std::optional<ModelWork>> group_works_;  // By device.
   std::vector<int> kinds_;                             // By layer.
-  Work drafter_;                                       // What it does for every row.
+  const int last_full_layer_ = spec_.last_full_layer();
+  Work drafter_;  // What it does for every row.
   SweepCost tower_;
   std::vector<Speed> speeds_;
   int hosts_ = 0;

@@ -34,8 +34,8 @@ Predictor::StepTimer::StepTimer(const Predictor& predictor, const Arrangement& p
     if (index > 0) HandOff(plan.stages[index - 1].device, stage.device);
     for (int layer = stage.first, run = 1; layer < stage.end; layer += run) {
       run = 1;
-      // The model's last layer is timed apart.
-      while (layer + run < std::min<int>(stage.end, predictor.kinds_.size() - 1) &&
+      // Rows are dropped in the last full layer, so it is timed apart.
+      while (layer + run < std::min(stage.end, predictor.last_full_layer_) &&
              predictor.kind(layer + run) == predictor.kind(layer) &&
              plan.shares[layer + run] == plan.shares[layer]) {
         ++run;
@@ -119,9 +119,13 @@ void Predictor::StepTimer::RunLayers(int owner, int layer, int times) {
   const LayerWork& work = predictor_.WorkOn(owner).layers[predictor_.kind(layer)];
   const Speed& speed = predictor_.speeds_[owner];
   const double start = latency_;
-  // Past the last mixer only sampled rows go on, unless a drafter needs the others.
-  const bool thins = layer + 1 == predictor_.kinds_.size() && predictor_.drafter_.empty();
-  const double ffn_rows = thins ? std::min(step_.rows, step_.sequences) : step_.rows;
+  // Once its state is stored only sampled rows go on, unless a drafter needs the others.
+  const bool thins = layer == predictor_.last_full_layer_ && predictor_.drafter_.empty() &&
+                     step_.rows > step_.sequences;
+  const double ffn_rows = thins ? step_.sequences : step_.rows;
+  if (thins && !work.kv.empty())
+    Run(owner, kWeights,
+        predictor_.Seconds(owner, work.kv, 1, std::exchange(step_.rows, ffn_rows)));
   Run(owner, kWeights,
       times * (speed.layer_seconds + step_.rows * speed.row_seconds +
                predictor_.Seconds(owner, work.dense, 1, step_.rows) +
@@ -140,14 +144,12 @@ void Predictor::StepTimer::RunLayers(int owner, int layer, int times) {
   Run(owner, kAttention,
       times * Blend(step_.sequences * bytes / speed.bytes,
                     step_.rows * multiply_adds / speed.attention));
+  step_.rows = ffn_rows;
+  if (thins) step_.streamed = 0;
   if (work.experts == 0) return;
   const std::optional<HostUse>& use = plan_.hosted[owner];
-  if (!use || use->cache_bytes + use->stream_bytes == 0) {
-    const double rows = std::exchange(step_.rows, ffn_rows);
-    RunExperts(owner, work, plan_.shares[layer], times);
-    step_.rows = rows;
-    return;
-  }
+  if (!use || use->cache_bytes + use->stream_bytes == 0)
+    return RunExperts(owner, work, plan_.shares[layer], times);
 
   const double before_experts = latency_;
   const double streamed_bytes = work.expert_bytes * MoveToCard(owner, *use, plan_.shares[layer]);

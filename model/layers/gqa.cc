@@ -38,47 +38,59 @@ void Gqa::AddTo(KernelScope& scope, KvType kv_type) const {
                                    spec_.sinks.has_value()});
 }
 
-void Gqa::NormAndRope(const LayerContext& context, View queries, View keys) const {
-  const Rotation& rope = context.positions.ropes[spec_.rope];
-  if (spec_.lender >= 0) keys.heads = 0;
-  RotatedHeads both[] = {{queries, context.Vector(query_norm_), rope.First(queries)},
-                         {keys, context.Vector(key_norm_), rope.First(keys)}};
-  for (RotatedHeads& heads : both) {
-    if (heads.weight.size <= spec_.head_dim) continue;
-    const View all = heads.normed.JoinHeads();
-    context.device.RmsNorm(all, std::exchange(heads.weight, {}), context.norm_epsilon, all);
-  }
-  if (!spec_.query_rope) return context.NormAndRope(both[0], both[1], rope, context.norm_epsilon);
+// A norm of all the heads as one is applied at once.
+RotatedHeads Gqa::ToRotate(const LayerContext& context, View heads, VectorId norm) const {
+  if (norm.size > spec_.head_dim)
+    context.Norm(heads.JoinHeads(), std::exchange(norm, {}), heads.JoinHeads());
+  return {heads, context.Vector(norm), context.positions.ropes[spec_.rope].First(heads)};
+}
+
+void Gqa::Project(const LayerContext& context, bool with_queries) const {
+  const View projected = context.Temporary(queries_);
+  const View keys = context.Temporary(keys_);
+  const View values = context.Temporary(values_);
+  const bool stores = spec_.lender < 0;
+
+  const Product all[] = {context.Into(query_, projected.JoinHeads()),
+                         context.Into(key_, keys.JoinHeads()),
+                         context.Into(value_, values.JoinHeads())};
+  const int end = !stores ? 1 : spec_.values_from_keys ? 2 : 3;
+  context.device.MatMul(context.x, {all + (with_queries ? 0 : 1), all + end}, context.workspace);
+  if (stores && spec_.value_norm) context.Norm(spec_.values_from_keys ? keys : values, {}, values);
+
   const RotatedHeads none{.rotated = {.heads = 0}};
-  context.NormAndRope(both[0], none, context.positions.ropes[*spec_.query_rope],
-                      context.norm_epsilon);
-  context.NormAndRope(both[1], none, rope, context.norm_epsilon);
+  const RotatedHeads key_heads = stores ? ToRotate(context, keys, key_norm_) : none;
+  const bool together = with_queries && !spec_.query_rope;
+  if (with_queries) {
+    context.NormAndRope(ToRotate(context, projected.Cols(0, spec_.head_dim), query_norm_),
+                        together ? key_heads : none,
+                        context.positions.ropes[spec_.query_rope.value_or(spec_.rope)],
+                        context.norm_epsilon);
+  }
+  if (!stores) return;
+  if (!together)
+    context.NormAndRope(key_heads, none, context.positions.ropes[spec_.rope], context.norm_epsilon);
+  context.Store(cache_, keys, values);
+}
+
+View Gqa::StoreKv(const LayerContext& context) const {
+  Project(context, /*with_queries=*/false);
+  const View sums = context.Temporary(keys_).JoinHeads();
+  context.device.AddScaled(context.Temporary(values_).JoinHeads(), 1, sums);
+  return sums;
 }
 
 void Gqa::Run(const LayerContext& context) const {
   const View projected = context.Temporary(queries_);
   const View queries = projected.Cols(0, spec_.head_dim);
-  const View keys = context.Temporary(keys_);
-  const View values = context.Temporary(values_);
   const View all_attended = context.Temporary(attended_);
   const View attended = attended_cols_.OwnCols(all_attended).SplitHeads(queries.heads);
   const PagedBatch& pages = context.Pages(cache_);
   const KvCache cache = context.Cache(cache_);
   const AttentionRule rule{spec_.scale, spec_.window, context.Vector(sinks_)};
-  const bool stores = spec_.lender < 0;
   Device& device = context.device;
 
-  const Product products[] = {context.Into(query_, projected.JoinHeads()),
-                              context.Into(key_, keys.JoinHeads()),
-                              context.Into(value_, values.JoinHeads())};
-  device.MatMul(context.x,
-                {products, !stores                  ? 1U
-                           : spec_.values_from_keys ? 2U
-                                                    : 3U},
-                context.workspace);
-  if (stores && spec_.value_norm) context.Norm(spec_.values_from_keys ? keys : values, {}, values);
-  NormAndRope(context, queries, keys);
-  if (stores) context.Store(cache_, keys, values);
+  Project(context, /*with_queries=*/true);
   if (indexer_) {
     device.SparseAttention(queries, {pages, cache, indexer_->Select(context, context.x)}, rule,
                            attended, context.workspace);

@@ -36,7 +36,9 @@ struct GqaSpec {
 class Gqa final : public Module {
  public:
   explicit Gqa(const GqaSpec& spec, TensorPart part = {})
-      : Module(spec.norm), spec_(spec), part_(std::move(part)) {}
+      : Module(spec.norm), spec_(spec), part_(std::move(part)) {
+    if (!indexer_) DeclareKvProducts({key_, value_});
+  }
 
   const GqaSpec& spec() const { return spec_; }
   std::shared_ptr<const Module> PartFor(const TensorPart& part) const override {
@@ -44,6 +46,7 @@ class Gqa final : public Module {
   }
   void AddTo(KernelScope& scope, KvType kv_type) const override;
   void Run(const LayerContext& context) const override;
+  View StoreKv(const LayerContext& context) const override;
 
  private:
   Partition DivideKvHeads() const;
@@ -52,7 +55,9 @@ class Gqa final : public Module {
     return DeclareLinear(kv_heads_.Times(spec_.head_dim).OwnRows(linear));
   }
   StateSpec CacheSpec() const;
-  void NormAndRope(const LayerContext& context, View queries, View keys) const;
+  RotatedHeads ToRotate(const LayerContext& context, View heads, VectorId norm) const;
+  // Makes and stores the keys and values, unless they are lent, and makes the queries if wanted.
+  void Project(const LayerContext& context, bool with_queries) const;
 
   const GqaSpec spec_;
   const TensorPart part_;

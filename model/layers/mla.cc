@@ -22,6 +22,21 @@ void Mla::AddTo(KernelScope& scope, KvType kv_type) const {
   scope.portable_ops = true;
 }
 
+RotatedHeads Mla::KeysToRotate(const LayerContext& context) const {
+  const View keys = context.Temporary(keys_);
+  return {keys.Cols(0, spec_.latent_dim), context.Vector(latent_norm_),
+          context.positions.ropes[0].Last(keys)};
+}
+
+View Mla::StoreKv(const LayerContext& context) const {
+  const View keys = context.Temporary(keys_);
+  context.Project(context.x, latent_, keys);
+  context.NormAndRope(KeysToRotate(context), {.rotated = {.heads = 0}}, context.positions.ropes[0],
+                      spec_.inner_epsilon);
+  context.Store(cache_, keys);
+  return keys;
+}
+
 // Keys and values are never expanded. Each query is moved into the latent space instead, and what
 // it attends to is moved back out.
 void Mla::Run(const LayerContext& context) const {
@@ -44,10 +59,8 @@ void Mla::Run(const LayerContext& context) const {
     context.MatMul(context.x,
                    {context.Into(query_, queries.JoinHeads()), context.Into(latent_, keys)});
   }
-  context.NormAndRope(
-      {{}, {}, rope.Last(queries)},
-      {keys.Cols(0, spec_.latent_dim), context.Vector(latent_norm_), rope.Last(keys)}, rope,
-      spec_.inner_epsilon);
+  context.NormAndRope({{}, {}, rope.Last(queries)}, KeysToRotate(context), rope,
+                      spec_.inner_epsilon);
   context.Store(cache_, keys);
 
   context.MatMul(queries.Cols(0, spec_.nope_dim),

@@ -35,7 +35,9 @@ struct MlaSpec {
 class Mla final : public Module {
  public:
   explicit Mla(MlaSpec spec, TensorPart part = {})
-      : Module(spec.norm), spec_(std::move(spec)), part_(std::move(part)) {}
+      : Module(spec.norm), spec_(std::move(spec)), part_(std::move(part)) {
+    if (!indexer_) DeclareKvProducts({latent_});
+  }
 
   const MlaSpec& spec() const { return spec_; }
   // Every member keeps the latent.
@@ -44,6 +46,7 @@ class Mla final : public Module {
   }
   void AddTo(KernelScope& scope, KvType kv_type) const override;
   void Run(const LayerContext& context) const override;
+  View StoreKv(const LayerContext& context) const override;
 
  private:
   int key_dim() const { return spec_.latent_dim + spec_.rope_dim; }
@@ -53,6 +56,7 @@ class Mla final : public Module {
     return DeclareHeads(all.subspan(heads_.first(heads_.rank), own_heads()));
   }
   StateSpec CacheSpec() const;
+  RotatedHeads KeysToRotate(const LayerContext& context) const;
 
   const MlaSpec spec_;
   const TensorPart part_;

@@ -81,6 +81,12 @@ StateId Declarer::DeclareSlots(size_t floats) {
   return DeclareState(StateSpec{.kind = StateKind::kRecurrent, .slot_floats = floats});
 }
 
+void Declarer::DeclareKvProducts(std::initializer_list<LinearId> products) {
+  for (const LinearId& product : products) {
+    if (product.matrix.rows > 0) layout_.kv_products.push_back(product.matrix);
+  }
+}
+
 void PortableModule::AddTo(KernelScope& scope, KvType /*kv_type*/) const {
   scope.portable_ops = true;
 }

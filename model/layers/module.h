@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -78,8 +79,9 @@ struct ModuleLayout {
   std::vector<Matrix> products;  // Each row is multiplied by each, once.
   std::vector<FfnShape> ffns;    // And goes through each of these.
   std::vector<Matrix> tables;
-  std::vector<int> gathers;     // The floats of each row that a group puts together, each time.
-  size_t temporary_floats = 0;  // For each row.
+  std::vector<Matrix> kv_products;  // Those of `products` that StoreKv runs. None if it has none.
+  std::vector<int> gathers;         // The floats of each row that a group puts together, each time.
+  size_t temporary_floats = 0;      // For each row.
   std::vector<StateSpec> states;
 };
 
@@ -105,6 +107,8 @@ class Declarer {
   TemporaryId DeclareTemporary(int heads, int cols);
   StateId DeclareState(const std::optional<StateSpec>& state);
   StateId DeclareSlots(size_t floats);
+  // Says that the module has StoreKv, and what that multiplies by.
+  void DeclareKvProducts(std::initializer_list<LinearId> products);
 
  private:
   ModuleLayout layout_;
@@ -129,6 +133,9 @@ class Module : protected Declarer {
   virtual void AddTo(KernelScope& scope, KvType kv_type) const = 0;
   // Queues its work on the context's rows.
   virtual void Run(const LayerContext& context) const = 0;
+  // Writes the state that Run would, and does no more. Run may then follow for any of the rows.
+  // Returns rows that are finite where the state is. Only if the layout has kv_products.
+  virtual View StoreKv(const LayerContext& /*context*/) const { return {}; }
 
  protected:
   explicit Module(const std::optional<TensorRef>& input_norm = std::nullopt)

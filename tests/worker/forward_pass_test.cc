@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "kernels/api/open_device.h"
+#include "tests/support/family_models.h"
+#include "tests/support/forwarding_device.h"
 #include "tests/support/local_weights.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/synthetic_spec.h"
@@ -109,6 +111,86 @@ TEST_F(ForwardPassTest, BlamesTheLastStageForBadLogitsAlone) {
     EXPECT_EQ(result.sequences(i).not_finite(), i != 1);
     EXPECT_EQ(result.sequences(i).not_finite_before(), i != 1 ? 4 : 0);
   }
+}
+
+class WatchedDevice final : public ForwardingDevice {
+ public:
+  using ForwardingDevice::ForwardingDevice;
+
+  void StoreKv(View keys, View values, const PagedBatch& batch, const KvCache& cache) override {
+    if (std::exchange(spoils_values, false)) *values.at(4) = kInfinity;
+    ForwardingDevice::StoreKv(keys, values, batch, cache);
+  }
+  void PagedAttention(View queries, const PagedBatch& batch, const KvCache& cache,
+                      const AttentionRule& rule, View out, DeviceBytes workspace) override {
+    attending.push_back(queries.rows);
+    ForwardingDevice::PagedAttention(queries, batch, cache, rule, out, workspace);
+  }
+
+  bool spoils_values = false;
+  std::vector<int> attending;  // The rows of each call.
+};
+
+TEST_F(ForwardPassTest, OnlyOutputsAttendFromTheLastFullLayerOn) {
+  for (const char* architecture : {"qwen3moe", "deepseek2", "gemma4"}) {
+    ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir_, {.architecture = architecture}));
+    const int full = spec.last_full_layer();
+    const int all = spec.layers.size();
+    // Gemma's last layers read the KV of earlier ones.
+    EXPECT_EQ(full + 1 < all, spec.architecture == "gemma4");
+    WatchedDevice device(*device_);
+    Stage stage(spec, device, WholeLayers(spec, 0, all));
+    for (const bool sampled : {false, true}) {
+      device.attending.clear();
+      stage.pass->step().Clear();
+      cluster::SequenceStep& chunk =
+          AddChunk(stage.pass->step(), tokens_, 0, 40, 0, stage.runner.pools());
+      if (sampled) chunk.mutable_sampling();
+      ASSERT_OK(stage.pass->Begin({}, NoneCancelled));
+      stage.Finish();
+      std::vector<int> expected(full, 40);
+      if (sampled) expected.resize(all, 1);
+      EXPECT_EQ(device.attending, expected) << architecture;
+    }
+  }
+}
+
+TEST_F(ForwardPassTest, DroppingRowsChangesNoOutput) {
+  for (const std::string& architecture : FamilyModels()) {
+    ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir_, {.architecture = architecture}));
+    Stage stage(spec, *device_, WholeLayers(spec, 0, spec.layers.size()));
+    // The last three rows' results, if so many of each chunk's rows have targets.
+    const auto last_rows = [&](int first_targets, int last_targets) {
+      cluster::StepResult result;
+      for (const auto& [first, end, targets] :
+           {std::tuple(0, 37, first_targets), {37, 63, last_targets}}) {
+        stage.pass->step().Clear();
+        cluster::SequenceStep& chunk =
+            AddChunk(stage.pass->step(), tokens_, first, end, 0, stage.runner.pools());
+        chunk.mutable_targets()->Add(tokens_.begin(), tokens_.begin() + targets);
+        std::ranges::fill(*chunk.mutable_targets(), 7);
+        EXPECT_OK(stage.pass->Begin({}, NoneCancelled));
+        result = stage.Finish();
+      }
+      auto& rows = *result.mutable_sequences(0)->mutable_rows();
+      rows.DeleteSubrange(0, rows.size() - 3);
+      EXPECT_LT(rows[0].logprob(), 0) << architecture;
+      return result.SerializeAsString();
+    };
+    const std::string dropped = last_rows(0, 3);
+    EXPECT_TRUE(dropped == last_rows(37, 26)) << architecture;
+  }
+}
+
+TEST_F(ForwardPassTest, FindsANanInTheKvOfARowThatIsDropped) {
+  WatchedDevice device(*device_);
+  Stage stage(spec_, device, WholeLayers(spec_, 0, 4));
+  stage.pass->step() = ThreeSequences();
+  ASSERT_OK(stage.pass->Begin({}, NoneCancelled));
+  for (int layer = 0; layer < 3; ++layer) ASSERT_OK(stage.pass->Advance());
+  device.spoils_values = true;
+  const cluster::StepResult result = stage.Finish();
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(result.sequences(i).not_finite(), i == 1);
 }
 
 TEST_F(ForwardPassTest, TakesActivationsFromTheDeviceAsFromTheHost) {

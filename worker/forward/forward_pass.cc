@@ -4,9 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "common/portable_math.h"
 #include "common/status_macros.h"
-#include "worker/forward/picture_spans.h"
 #include "worker/offload/host_experts.h"
 
 namespace shoal {
@@ -25,15 +23,13 @@ ForwardPass::ForwardPass(ModelRunner& runner, const BatchBuffers& buffers, Remot
       exchange_(runner, buffers, shards),
       checker_(runner.spec(), runner.shape(), runner.pools()),
       ngrams_(runner),
+      positions_(runner, buffers),
+      last_full_layer_(runner.spec().last_full_layer()),
       self_contained_(shards.count() == 0 && !runner.slice().caches_experts() &&
                       !runner.slice().part.grouped()),
       batch_{.buffers = &buffers},
       layer_(runner.slice().end_layer) {
-  integers_.reserve(std::max<size_t>({buffers.pages.size, buffers.window_pages.size,
-                                      static_cast<size_t>(runner.shape().step_rows)}));
-  angles_.reserve(buffers.angles.size);
-  spans_.reserve(buffers.sequences.size);
-  slots_.reserve(buffers.state_slots.size);
+  integers_.reserve(runner.shape().step_rows);
 }
 
 absl::Status ForwardPass::Begin(std::span<const std::byte> activations,
@@ -47,7 +43,7 @@ absl::Status ForwardPass::Start(DeviceSpan<const std::byte> activations, bool on
   SHOAL_RETURN_IF_ERROR(runner_.state().Reach(step_));
   SHOAL_RETURN_IF_ERROR(TakeInput(activations, on_device, cancelled));
   SHOAL_RETURN_IF_ERROR(TakeTowerWork());
-  DescribeRows();
+  batch_.positions = positions_.Write(step_, Rows::kAll);
   rows_ = batch_.residual.rows;
   routed_ = false;
   const bool decodes = std::ranges::all_of(step_.sequences(), Decodes);
@@ -113,94 +109,6 @@ absl::Status ForwardPass::TakeInput(DeviceSpan<const std::byte> activations, boo
   if (!embeds) return absl::OkStatus();
   RunInput(runner_, step_, scratch.Send(integers_, scratch.index), batch_);
   return ngrams_.Fill(step_, batch_.residual);
-}
-
-void ForwardPass::AppendAngles(const RopeSpec& rope) {
-  for (const cluster::SequenceStep& sequence : step_.sequences()) {
-    const int first = sequence.first_position();
-    for (int position = first; position < first + sequence.tokens_size(); ++position) {
-      const int spans = position / rope.growth_span;
-      const double magnitude =
-          rope.magnitude * (rope.growth > 0 ? 1 + rope.growth * portable::Log(1 + spans) : 1);
-      const std::array<int, 3> by_axis = RopePositionOf(sequence, position - rope.lag);
-      for (size_t pair = 0; pair < rope.frequencies.size(); ++pair) {
-        const double place =
-            rope.axes.empty() ? position - rope.lag : by_axis[static_cast<int>(rope.axes[pair])];
-        const portable::SinCos angle = portable::SinCosOf(place * rope.frequencies[pair]);
-        angles_.push_back(static_cast<float>(angle.cos * magnitude));
-        angles_.push_back(static_cast<float>(angle.sin * magnitude));
-      }
-    }
-  }
-}
-
-void ForwardPass::DescribeRows() {
-  const ModelSpec& spec = runner_.spec();
-  angles_.clear();
-  for (size_t i = 0; i <= spec.other_ropes.size(); ++i) {
-    const RopeSpec& rope = i == 0 ? spec.rope : spec.other_ropes[i - 1];
-    const size_t first = angles_.size();
-    AppendAngles(rope);
-    batch_.positions.ropes[i] = {buffers_.angles.subspan(first, angles_.size() - first),
-                                 rope.pairing, static_cast<int>(2 * rope.frequencies.size())};
-  }
-  runner_.scratch().Send(angles_, buffers_.angles);
-  batch_.positions.paged = DescribePages(/*windowed=*/false);
-  if (!buffers_.window_pages.empty()) batch_.positions.windowed = DescribePages(/*windowed=*/true);
-  if (!buffers_.state_slots.empty()) DescribeSlots();
-}
-
-PagedBatch ForwardPass::DescribePages(bool windowed) {
-  integers_.clear();
-  spans_.clear();
-  int row = 0;
-  int longest = 0;
-  const TwoWay layers = runner_.spec().tower ? runner_.spec().tower->two_way : TwoWay::kNone;
-  const bool two_way = layers == TwoWay::kAll || (windowed && layers == TwoWay::kWindowed);
-  const cluster::SequenceStep* before = nullptr;
-  for (const cluster::SequenceStep& sequence : step_.sequences()) {
-    const int first = sequence.first_position();
-    const int absent = windowed ? runner_.pools().FirstWindowPage(first) : 0;
-    const auto& pages = windowed ? sequence.window_pages() : sequence.pages();
-    const int end = first + sequence.tokens_size();
-    // As one span, a token and its drafts read their KV once.
-    const bool follows = before != nullptr && Follows(sequence, *before);
-    const int listed = follows ? before->pages_size() - absent : 0;
-    const int first_page =
-        follows ? spans_.back().first_page : static_cast<int>(integers_.size()) - absent;
-    for (int from = first, to = 0; from < end; from = to) {
-      to = two_way ? NextPictureEdge(sequence, from, end) : end;
-      const cluster::PictureSpan* picture = two_way ? PictureAt(sequence, from) : nullptr;
-      const int sees_until = picture != nullptr ? EndOf(*picture) : 0;
-      if (from == first && follows && spans_.back().sees_until == sees_until) {
-        spans_.back().rows += to - from;
-      } else {
-        spans_.push_back({row + from - first, to - from, from, first_page, sees_until});
-      }
-    }
-    integers_.insert(integers_.end(), pages.begin() + listed, pages.end());
-    row += sequence.tokens_size();
-    longest = std::max(longest, end);
-    before = &sequence;
-  }
-  Scratch& scratch = runner_.scratch();
-  return {scratch.Send(spans_, windowed ? buffers_.window_sequences : buffers_.sequences),
-          scratch.Send(integers_, windowed ? buffers_.window_pages : buffers_.pages), longest};
-}
-
-void ForwardPass::DescribeSlots() {
-  slots_.clear();
-  spans_.clear();
-  int row = 0;
-  for (const cluster::SequenceStep& sequence : step_.sequences()) {
-    spans_.push_back({row, sequence.tokens_size(), sequence.first_position(), 0});
-    row += sequence.tokens_size();
-    const auto from = static_cast<int32_t>(sequence.from_slot());
-    slots_.push_back(
-        {sequence.first_position() > 0 ? from : -1, static_cast<int32_t>(sequence.to_slot())});
-  }
-  batch_.positions.runs = runner_.scratch().Send(spans_, buffers_.runs);
-  batch_.positions.slots = runner_.scratch().Send(slots_, buffers_.state_slots);
 }
 
 absl::Status ForwardPass::Advance() {
@@ -299,10 +207,11 @@ absl::Status ForwardPass::ExpectNextExperts() {
 absl::Status ForwardPass::AdvanceLayer() {
   const ModelSpec& spec = runner_.spec();
   if (!routed_) {
-    RunMixer(runner_, layer_, batch_);
-    if (layer_ + 1 == spec.layers.size()) {
-      FlagRows();
-      if (runner_.shape().drafter != DrafterKind::kPredictionLayer) KeepOutputRows();
+    BeginLayer(runner_, layer_, batch_);
+    layer_ == last_full_layer_ ? RunLastFullMixer() : RunMixer(runner_, layer_, batch_);
+    if (batch_.residual.rows == 0) {
+      layer_ = runner_.slice().end_layer;
+      return absl::OkStatus();
     }
     if (spec.layers[layer_].moe() == nullptr) {
       RunFfn(runner_, layer_++, batch_);
@@ -329,18 +238,25 @@ void ForwardPass::ListOutputRows() {
   }
 }
 
-// Past the model's last attention, a row matters only if its logits do.
-void ForwardPass::KeepOutputRows() {
+// Once its state is stored, a row matters only if its logits do, or to a prediction layer.
+void ForwardPass::RunLastFullMixer() {
   ListOutputRows();
-  if (integers_.size() == batch_.residual.rows) return;
-  const View kept = GatherRows(runner_, batch_.residual, integers_);
-  batch_.residual.rows = kept.rows;
-  runner_.device().Copy(kept, batch_.residual);
-  NormalizeForFfn(runner_, layer_, batch_);
+  const bool thins =
+      integers_.size() < rows_ && runner_.shape().drafter != DrafterKind::kPredictionLayer;
+  const Module* mixer = runner_.spec().layers[layer_].mixer.get();
+  const bool stores_apart = thins && mixer != nullptr && !mixer->layout().kv_products.empty();
+  if (!stores_apart) RunMixer(runner_, layer_, batch_);
+  FlagRows(stores_apart ? StoreKv(runner_, layer_, batch_) : batch_.residual);
+  if (!thins) return;
+  batch_.residual.rows = integers_.size();
+  if (integers_.empty()) return;
+  runner_.device().Copy(GatherRows(runner_, batch_.residual, integers_), batch_.residual);
+  batch_.positions = positions_.Write(step_, Rows::kOutputs);
+  stores_apart ? RunMixer(runner_, layer_, batch_) : NormalizeForFfn(runner_, layer_, batch_);
 }
 
-void ForwardPass::FlagRows() {
-  runner_.device().FlagNotFinite(batch_.residual, buffers_.not_finite.first(rows_));
+void ForwardPass::FlagRows(View rows) {
+  runner_.device().FlagNotFinite(rows, buffers_.not_finite.first(rows_));
 }
 
 absl::Status ForwardPass::MarkNotFinite() {
@@ -357,7 +273,7 @@ absl::Status ForwardPass::MarkNotFinite() {
 }
 
 absl::StatusOr<DeviceSpan<const std::byte>> ForwardPass::DeviceActivations() {
-  FlagRows();
+  FlagRows(batch_.residual);
   SHOAL_RETURN_IF_ERROR(MarkNotFinite());
   return buffers_.residual.first(rows_ * batch_.residual.row_stride).as<const std::byte>();
 }

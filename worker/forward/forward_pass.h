@@ -13,6 +13,7 @@
 #include "worker/forward/layer_ops.h"
 #include "worker/forward/model_runner.h"
 #include "worker/forward/ngram_reader.h"
+#include "worker/forward/position_writer.h"
 #include "worker/forward/sampler.h"
 #include "worker/forward/step_check.h"
 
@@ -82,18 +83,14 @@ class ForwardPass {
   bool past_layers() const { return layer_ == runner_.slice().end_layer; }
   absl::Status TakeTowerWork();
   absl::Status GroupStatus() const;
-  void DescribeRows();
-  void AppendAngles(const RopeSpec& rope);
-  PagedBatch DescribePages(bool windowed);
-  void DescribeSlots();
   absl::Status RunDecodeStep();
   absl::Status RunLayer();
   absl::Status ExpectNextExperts();
   absl::Status AdvanceLayer();
   absl::Status RunRoutedExperts();
-  void FlagRows();
+  void FlagRows(View rows);
   void ListOutputRows();
-  void KeepOutputRows();
+  void RunLastFullMixer();
   absl::Status MarkNotFinite();
 
   ModelRunner& runner_;
@@ -102,11 +99,13 @@ class ForwardPass {
   ExpertExchange exchange_;
   StepChecker checker_;
   NgramReader ngrams_;
+  PositionWriter positions_;
+  const int last_full_layer_;
   const bool self_contained_;  // No layer waits for a shard, a group or a disk.
   cluster::Step step_;
   Batch batch_;
   int layer_;
-  int rows_ = 0;  // The step's. The residual has fewer after the model's last attention.
+  int rows_ = 0;  // The step's. The residual has fewer after the last full layer.
   bool encoding_ = false;
   bool recurring_ = false;
   bool uses_mailbox_ = false;
@@ -116,9 +115,6 @@ class ForwardPass {
   bool routed_ = false;  // The layer's mixer is done, and its experts are not yet combined.
 
   std::vector<int32_t> integers_;
-  std::vector<float> angles_;
-  std::vector<SequenceSpan> spans_;
-  std::vector<StateSlots> slots_;
 };
 
 }  // namespace shoal

@@ -84,9 +84,19 @@ const MoeSpec& MoeOf(const ModelRunner& runner, int layer) {
 
 }  // namespace
 
-void RunMixer(ModelRunner& runner, int index, const Batch& batch) {
+void BeginLayer(ModelRunner& runner, int index, const Batch& batch) {
   const Layer layer(runner, index, batch);
   layer.Run(layer->before.get());
+}
+
+View StoreKv(ModelRunner& runner, int index, const Batch& batch) {
+  const Layer layer(runner, index, batch);
+  layer.Read(*layer->mixer, layer->mixer_connection.get());
+  return layer->mixer->StoreKv(layer.ContextFor(*layer->mixer));
+}
+
+void RunMixer(ModelRunner& runner, int index, const Batch& batch) {
+  const Layer layer(runner, index, batch);
   if (!layer->mixer) return NormalizeForFfn(runner, index, batch);
   const View x = Normed(runner, batch.residual.rows);
   layer.Read(*layer->mixer, layer->mixer_connection.get());

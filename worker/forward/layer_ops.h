@@ -17,7 +17,13 @@ struct Batch {
   const BatchBuffers* buffers = nullptr;
 };
 
-// Runs the layer up to its mixer's output, and then does as NormalizeForFfn.
+// Runs what comes before the layer's mixer.
+void BeginLayer(ModelRunner& runner, int index, const Batch& batch);
+
+// Does as the mixer's StoreKv, and leaves the stream as it is.
+View StoreKv(ModelRunner& runner, int index, const Batch& batch);
+
+// Adds the mixer's output, and then does as NormalizeForFfn.
 void RunMixer(ModelRunner& runner, int index, const Batch& batch);
 
 // Leaves the input of the layer's FFN, dense or not, in the scratch's `normed`.

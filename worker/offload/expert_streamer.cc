@@ -25,8 +25,8 @@ void ExpertStreamer::Begin(double share) {
   next_ = 0;
   for (const auto& [layer, slots] : host_) {
     const size_t most = runner_.slice().stream_bytes / 2 / ShapeOf(layer).slot_bytes();
-    // In the model's last layer, only the few rows whose logits are wanted are left.
-    if (most == 0 || layer + 1 == runner_.spec().layers.size()) continue;
+    // From there on, only the few rows whose logits are wanted are left.
+    if (most == 0 || layer >= last_full_layer_) continue;
     size_t first = experts_.size();
     for (int expert = 0; expert < slots.size(); ++expert) {
       if (slots[expert] != nullptr && !cache_.Has(layer, expert)) experts_.push_back(expert);

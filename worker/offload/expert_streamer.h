@@ -53,6 +53,7 @@ class ExpertStreamer {
   void Upload(size_t wave);
 
   ModelRunner& runner_;
+  const int last_full_layer_ = runner_.spec().last_full_layer();
   const HostSlots& host_;
   const CardCache& cache_;
   std::vector<int> experts_;
