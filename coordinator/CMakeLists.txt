@@ -4,6 +4,7 @@ add_subdirectory(web)
 
 add_library(shoal_coordinator STATIC
   coordinator.cc
+  coordinator_state.cc
   served_model.cc
   server.cc
   anthropic/request.cc
