@@ -102,6 +102,14 @@ planner::PipelineTemplate TemplateOf(const Deployment& deployment) {
   return pipeline;
 }
 
+// For a placement that keeps the current shape. Copies of the current slices keep all the notes.
+void InheritNotes(const Deployment& current, bool copies, Placement& placement) {
+  const auto first = current.notes.begin();
+  placement.notes.insert(placement.notes.begin(), first,
+                         copies ? current.notes.end() : first + current.shape_notes);
+  placement.shape_notes = current.shape_notes;
+}
+
 absl::StatusOr<Deployment> Tie(absl::StatusOr<Placement> placement, const Deployer& deployer,
                                const PlanRequest& request) {
   SHOAL_RETURN_IF_ERROR(placement.status());
@@ -111,6 +119,7 @@ absl::StatusOr<Deployment> Tie(absl::StatusOr<Placement> placement, const Deploy
       placement->steps_in_flight,
       placement->prediction,
       placement->notes,
+      placement->shape_notes,
       request.counts,
       deployer.current != nullptr ? deployer.current->first_shape : placement->shape,
       placement->spares};
@@ -250,6 +259,7 @@ absl::StatusOr<Deployment> Deployer::Grow(ExpertCounts counts) const {
   absl::StatusOr<Placement> more =
       planner::Replicate(model.spec, survey.RigOf(members), request, TemplateOf(*current));
   if (!more.ok() || more->replicas.size() < 2) return Plan(std::move(counts));
+  InheritNotes(*current, /*copies=*/true, *more);
   return Tie(std::move(more), *this, request);
 }
 
@@ -262,7 +272,7 @@ absl::StatusOr<Deployment> Deployer::Repair() const {
   absl::StatusOr<Placement> placement =
       copies ? planner::Replicate(model.spec, rig, request, TemplateOf(*current))
              : PatchPlan(model.spec, rig, request, current->shape, LostSlices(*this));
-  if (copies && placement.ok()) placement->notes = current->notes;
+  if (placement.ok()) InheritNotes(*current, copies, *placement);
   FitFlagsTo(members.size(), request);
   if (!placement.ok() && request.workers()) placement = MakePlan(model.spec, rig, request);
   request.split.reset();

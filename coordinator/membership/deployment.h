@@ -40,6 +40,7 @@ struct Deployment {
   int steps_in_flight = 1;
   Prediction prediction;
   std::vector<std::string> notes;
+  int shape_notes = 0;   // As Placement's.
   ExpertCounts counts;   // What it was planned from.
   RunShape first_shape;  // To return to, if a repair has had to shrink the pool or the step.
   std::vector<std::string> spares;  // As Placement's.

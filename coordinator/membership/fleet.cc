@@ -236,8 +236,6 @@ void Fleet::Apply(absl::StatusOr<Deployment> next) {
     if (started.contains(number) || !wanted.contains(number)) Halt(number);
   }
   std::erase_if(replicas_, [&](const auto& entry) { return !wanted.contains(entry.first); });
-  if (deployment_ && next->notes.empty() && started.size() < wanted.size())
-    next->notes = deployment_->notes;
   deployment_ = *std::move(next);
   for (const int number : started) {
     replicas_[number] = {Replica::State::kLoading, NextEpoch(), absl::Now(),

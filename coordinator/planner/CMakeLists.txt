@@ -6,8 +6,8 @@ add_library(shoal_planner STATIC
   known_cards.cc
   layout.cc
   patch.cc
-  plan_notes.cc
   plan.cc
+  plan_notes.cc
   predictor.cc
   rebalance.cc
   refusal.cc

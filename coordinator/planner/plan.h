@@ -99,6 +99,7 @@ struct Placement {
   int steps_in_flight = 1;
   Prediction prediction;
   std::vector<std::string> notes;  // A sentence for each choice that the user did not make.
+  int shape_notes = 0;             // The first so many hold for any slices of this shape.
   Replicas replicas;               // Empty if there is just one.
   // The devices that the planner was free to use and did not, by name.
   std::vector<std::string> spares;

@@ -256,10 +256,10 @@ PlanAttempt AttemptCount(const ModelSpec& spec, const Rig& rig, const PlanReques
                         made, count))};
   }
   all->notes = one.placement.notes;
-  if (made > 1) {
-    all->notes.push_back(absl::StrFormat(
-        "There are %d replicas, each with such a KV pool; --replicas sets their number.", made));
-  }
+  all->shape_notes = one.placement.shape_notes;
+  // With no count, since the note outlives a replica that comes or goes.
+  if (made > 1)
+    all->notes.emplace_back("Each replica has such a KV pool; --replicas sets their number.");
   return {absl::OkStatus(), *std::move(all)};
 }
 

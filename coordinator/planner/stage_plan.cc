@@ -32,6 +32,10 @@ Rig WithoutNoise(const ModelSpec& spec, Rig rig, const PlanRequest& request) {
   return rig;
 }
 
+void AddShapeNote(Placement& placement, std::string note) {
+  placement.notes.insert(placement.notes.begin() + placement.shape_notes++, std::move(note));
+}
+
 PlanAttempt Attempt(const ModelSpec& spec, const Rig& rig, const PlanRequest& request,
                     Refusals refusals) {
   if (absl::Status status = CheckRunShape(spec, FirstShape(spec, request)); !status.ok())
@@ -47,6 +51,7 @@ PlanAttempt Attempt(const ModelSpec& spec, const Rig& rig, const PlanRequest& re
       Placement& placement = plan.placement;
       const Predictor predictor(spec, rig, request);
       placement.prediction = predictor.Predict(plan.arrangement, solution->shape);
+      placement.shape_notes = notes.size();
       placement.notes = std::move(notes);
       AddNotes(spec, rig, request, placement);
       return {absl::OkStatus(), std::move(placement)};
@@ -90,7 +95,8 @@ PlanAttempt AttemptStages(const ModelSpec& spec, const Rig& rig, const PlanReque
   if (StatePoolsOf(spec, {}).slots > 0) {
     PlanAttempt with = attempt(DraftRoom::kSlots);
     if (!affordable(with)) {
-      plain.placement.notes.emplace_back(
+      AddShapeNote(
+          plain.placement,
           "Nothing is drafted, as the memory for it is better spent; --speculate ngram asks for "
           "it.");
       return plain;
@@ -98,7 +104,8 @@ PlanAttempt AttemptStages(const ModelSpec& spec, const Rig& rig, const PlanReque
     plain = std::move(with);
   }
   if (spec.drafter) {
-    plain.placement.notes.emplace_back(
+    AddShapeNote(
+        plain.placement,
         "The model's prediction layer is left out, as it would cost too much; --speculate mtp asks "
         "for it.");
   }

@@ -196,6 +196,20 @@ TEST_F(CoordinatorTest, ASpareTakesTheLostSliceAndAStaleResultIsDropped) {
   EXPECT_EQ(recorder_->tokens.size(), 1);
 }
 
+TEST_F(CoordinatorTest, APatchedPlanKeepsTheNotesOnItsShape) {
+  ServeARequest();
+  Join(c_, "c");
+  const auto notes = [&] {
+    const v1::ClusterStatus status = coordinator_->Status();
+    return std::vector<std::string>(status.notes().begin(), status.notes().end());
+  };
+  const std::string first = notes().at(0);
+  EXPECT_THAT(first, testing::ContainsRegex("The (context is|KV pool holds)"));
+  coordinator_->Leave(a_);
+  FinishLoading({&b_, &c_});
+  EXPECT_EQ(std::ranges::count(notes(), first), 1);
+}
+
 TEST_F(CoordinatorTest, ASnapshotDoesNotWaitForTheLockAndShowsThePauseForPlanning) {
   std::vector<bool> seen;
   // This is called under the lock.
