@@ -243,6 +243,9 @@ void Products::MatMul(View x, std::span<const Product> products, DeviceBytes wor
 }
 
 struct Products::FfnJob {
+  int routes() const { return room.runs[runs - 1].first + room.runs[runs - 1].count; }
+  int64_t work() const { return int64_t{routes()} * shape.width * shape.hidden; }  // Of a matrix.
+
   const FfnShape& shape;
   const FfnWorkspace& room;
   int runs;
@@ -251,79 +254,94 @@ struct Products::FfnJob {
   InputRows up_input;
 };
 
+// One of the three matrices of every expert in a job.
+class Products::FfnMatrix : public Multiplier {
+ public:
+  FfnMatrix(const Products& owner, const FfnJob& job, DType type, int rows, int cols, size_t offset,
+            size_t bias_offset)
+      : Multiplier(owner, type, rows, cols,
+                   owner.PanelRowsFor(int64_t{job.runs} * rows, job.routes() == job.runs)),
+        kernels_(owner.kernels_),
+        biased_(job.shape.biased),
+        offset_(offset),
+        bias_offset_(bias_offset) {}
+
+  void Apply(const ExpertRun& run, int panel, const TokenInputs& rows, float* out) const {
+    if (biased_) FetchBias(run.slot + bias_offset_, FirstRow(panel));
+    Multiply(run.slot + offset_, panel, rows, run.count, out);
+    if (!biased_) return;
+    const float* bias = reinterpret_cast<const float*>(run.slot + bias_offset_) + FirstRow(panel);
+    for (int t = 0; t < run.count; ++t)
+      kernels_.rows->add_scaled(bias, 1, RowsIn(panel), out + t * kPanelRows);
+  }
+
+ private:
+  const KernelSet& kernels_;
+  bool biased_;
+  size_t offset_;
+  size_t bias_offset_;
+};
+
+void Products::RunGateAndUp(const FfnJob& job, View hidden) const {
+  const FfnShape& shape = job.shape;
+  const FfnMatrix gate(*this, job, shape.gate_type, shape.hidden, shape.width, 0,
+                       shape.gate_bias_offset());
+  const FfnMatrix up(*this, job, shape.up_type, shape.hidden, shape.width, shape.up_offset(),
+                     shape.up_bias_offset());
+  const auto run_panels = [&](const ExpertRun& run, int first, int end) {
+    TokenInputs gate_rows;
+    TokenInputs up_rows;
+    for (int t = 0; t < run.count; ++t) {
+      const int row = job.room.order[run.first + t] / job.top_k;
+      gate_rows[t] = job.gate_input.at(row);
+      up_rows[t] = job.up_input.at(row);
+    }
+    // Each change of matrix restarts the hardware's prefetching, so as many panels as fit go first.
+    const int stride = RoundUp(run.count, 2);
+    for (int last = first; first < end; first = last) {
+      last = std::min(end, first + kPanelTokens / stride);
+      PanelOutput gates;
+      PanelOutput ups;
+      for (int panel = first; panel < last; ++panel)
+        gate.Apply(run, panel, gate_rows, gates.values[(panel - first) * stride]);
+      for (int panel = first; panel < last; ++panel) {
+        up.Apply(run, panel, up_rows, ups.values[0]);
+        for (int t = 0; t < run.count; ++t) {
+          kernels_.rows->activate(shape, gates.values[(panel - first) * stride + t], ups.values[t],
+                                  gate.RowsIn(panel),
+                                  hidden.at(run.first + t) + gate.FirstRow(panel));
+        }
+      }
+    }
+  };
+  ForEachPiece(pool_, {job.room.runs, job.room.runs + job.runs}, gate.panels(), 2 * job.work(),
+               run_panels);
+}
+
 // Calls store(route, first output, values, count) for each piece of each route's output.
 template <typename Store>
 void Products::RunFfn(const FfnJob& job, const Store& store) const {
   if (job.runs == 0) return;
   const FfnShape& shape = job.shape;
   const FfnWorkspace& room = job.room;
-  const int routes = room.runs[job.runs - 1].first + room.runs[job.runs - 1].count;
-  const int64_t work = int64_t{routes} * shape.width * shape.hidden;
-  const View hidden = View::Dense(room.hidden, routes, 1, shape.hidden);
-
-  const int panel_rows = PanelRowsFor(int64_t{job.runs} * shape.hidden, routes == job.runs);
-  const Multiplier gate(*this, shape.gate_type, shape.hidden, shape.width, panel_rows);
-  const Multiplier up(*this, shape.up_type, shape.hidden, shape.width, panel_rows);
-  const size_t up_offset = shape.up_offset();
-  const size_t gate_bias = shape.gate_bias_offset();
-  const size_t up_bias = shape.up_bias_offset();
-  const size_t down_bias = shape.down_bias_offset();
-  const auto multiply = [&](const Multiplier& by, size_t offset, size_t bias_offset,
-                            const ExpertRun& run, int panel, const TokenInputs& rows, float* out) {
-    if (shape.biased) FetchBias(run.slot + bias_offset, by.FirstRow(panel));
-    by.Multiply(run.slot + offset, panel, rows, run.count, out);
-    if (!shape.biased) return;
-    const float* bias = reinterpret_cast<const float*>(run.slot + bias_offset) + by.FirstRow(panel);
-    for (int t = 0; t < run.count; ++t)
-      kernels_.rows->add_scaled(bias, 1, by.RowsIn(panel), out + t * kPanelRows);
-  };
-  ForEachPiece(pool_, {room.runs, room.runs + job.runs}, gate.panels(), 2 * work,
-               [&](const ExpertRun& run, int first, int end) {
-                 TokenInputs gate_rows;
-                 TokenInputs up_rows;
-                 for (int t = 0; t < run.count; ++t) {
-                   const int row = room.order[run.first + t] / job.top_k;
-                   gate_rows[t] = job.gate_input.at(row);
-                   up_rows[t] = job.up_input.at(row);
-                 }
-                 // Each change of matrix restarts the hardware's prefetching, so as many panels as
-                 // fit go first.
-                 const int stride = RoundUp(run.count, 2);
-                 for (int last = first; first < end; first = last) {
-                   last = std::min(end, first + kPanelTokens / stride);
-                   PanelOutput gates;
-                   PanelOutput ups;
-                   for (int panel = first; panel < last; ++panel)
-                     multiply(gate, 0, gate_bias, run, panel, gate_rows,
-                              gates.values[(panel - first) * stride]);
-                   for (int panel = first; panel < last; ++panel) {
-                     multiply(up, up_offset, up_bias, run, panel, up_rows, ups.values[0]);
-                     for (int t = 0; t < run.count; ++t) {
-                       kernels_.rows->activate(shape, gates.values[(panel - first) * stride + t],
-                                               ups.values[t], gate.RowsIn(panel),
-                                               hidden.at(run.first + t) + gate.FirstRow(panel));
-                     }
-                   }
-                 }
-               });
+  const View hidden = View::Dense(room.hidden, job.routes(), 1, shape.hidden);
+  RunGateAndUp(job, hidden);
 
   const InputRows down_input =
       Inputs(*this, hidden, QuantizedRows(room.quantized_hidden)).For(shape.down_type);
-  const Multiplier down(*this, shape.down_type, shape.width, shape.hidden,
-                        PanelRowsFor(int64_t{job.runs} * shape.width, routes == job.runs));
-  const size_t down_offset = shape.down_offset();
-  ForEachPiece(pool_, {room.runs, room.runs + job.runs}, down.panels(), work,
-               [&](const ExpertRun& run, int first, int end) {
-                 TokenInputs rows;
-                 for (int t = 0; t < run.count; ++t) rows[t] = down_input.at(run.first + t);
-                 for (int panel = first; panel < end; ++panel) {
-                   PanelOutput out;
-                   multiply(down, down_offset, down_bias, run, panel, rows, out.values[0]);
-                   for (int t = 0; t < run.count; ++t)
-                     store(room.order[run.first + t], down.FirstRow(panel), out.values[t],
-                           down.RowsIn(panel));
-                 }
-               });
+  const FfnMatrix down(*this, job, shape.down_type, shape.width, shape.hidden, shape.down_offset(),
+                       shape.down_bias_offset());
+  const auto run_panels = [&](const ExpertRun& run, int first, int end) {
+    TokenInputs rows;
+    for (int t = 0; t < run.count; ++t) rows[t] = down_input.at(run.first + t);
+    for (int panel = first; panel < end; ++panel) {
+      PanelOutput out;
+      down.Apply(run, panel, rows, out.values[0]);
+      for (int t = 0; t < run.count; ++t)
+        store(room.order[run.first + t], down.FirstRow(panel), out.values[t], down.RowsIn(panel));
+    }
+  };
+  ForEachPiece(pool_, {room.runs, room.runs + job.runs}, down.panels(), job.work(), run_panels);
 }
 
 void Products::Ffn(View x, const FfnShape& shape, const std::byte* slot, View out,

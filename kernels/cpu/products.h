@@ -30,8 +30,10 @@ class Products {
   class Inputs;
   class Multiplier;
   struct FfnJob;
+  class FfnMatrix;
 
   int PanelRowsFor(int64_t rows, bool one_token) const;
+  void RunGateAndUp(const FfnJob& job, View hidden) const;
   template <typename Store>
   void RunFfn(const FfnJob& job, const Store& store) const;
 
