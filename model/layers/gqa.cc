@@ -75,9 +75,18 @@ void Gqa::Project(const LayerContext& context, bool with_queries) const {
 
 View Gqa::StoreKv(const LayerContext& context) const {
   Project(context, /*with_queries=*/false);
-  const View sums = context.Temporary(keys_).JoinHeads();
-  context.device.AddScaled(context.Temporary(values_).JoinHeads(), 1, sums);
-  return sums;
+  const View keys = context.Temporary(keys_).JoinHeads();
+  const View values = context.Temporary(values_).JoinHeads();
+  context.OverflowUnstorable(keys);
+  context.OverflowUnstorable(values);
+  context.device.AddScaled(values, 0, keys);  // Zero times an infinity is a NaN.
+  if (!kv_heads_.divided()) return keys;
+  // The leader answers for the whole group.
+  const Partition cols = kv_heads_.Times(spec_.head_dim);
+  const View all = context.Temporary(attended_).Cols(0, cols.total());
+  context.device.Copy(keys, cols.OwnCols(all));
+  context.Gather(all, cols);
+  return all;
 }
 
 void Gqa::Run(const LayerContext& context) const {

@@ -12,6 +12,7 @@
 namespace shoal {
 
 inline constexpr int kMostRopes = 6;
+inline constexpr double kHalfOverflow = 65520;  // The least that f16 rounds to infinity.
 // What a connection may keep for each row, between reading the stream and writing it.
 inline constexpr int kConnectionFloats = 32;
 
@@ -90,6 +91,11 @@ class LayerContext {
   KvCache Cache(StateId id) const { return {specs[id.index].KvIn(kv_type), states[id.index]}; }
   void Store(StateId id, View keys, View values = {}) const {
     device.StoreKv(keys, values, Pages(id), Cache(id));
+  }
+  // Leaves `x` finite only where the cache can hold it, by scaling what overflows f16 past a float.
+  void OverflowUnstorable(View x) const {
+    const double least = kHalfOverflow * (kv_type == KvType::kQ8_0 ? 127 : 1);
+    device.AddScaled(x, static_cast<float>(0x1p128 / least), x);
   }
   RecurrentBatch Slots(StateId id) const {
     return {positions.runs, positions.slots, states[id.index].as<float>().data,

@@ -34,6 +34,7 @@ View Mla::StoreKv(const LayerContext& context) const {
   context.NormAndRope(KeysToRotate(context), {.rotated = {.heads = 0}}, context.positions.ropes[0],
                       spec_.inner_epsilon);
   context.Store(cache_, keys);
+  context.OverflowUnstorable(keys);
   return keys;
 }
 

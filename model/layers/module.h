@@ -134,7 +134,7 @@ class Module : protected Declarer {
   // Queues its work on the context's rows.
   virtual void Run(const LayerContext& context) const = 0;
   // Writes the state that Run would, and does no more. Run may then follow for any of the rows.
-  // Returns rows that are finite where the state is. Only if the layout has kv_products.
+  // Returns rows that are finite where all of a group's state is. Only if there are kv_products.
   virtual View StoreKv(const LayerContext& /*context*/) const { return {}; }
 
  protected:

@@ -1,5 +1,6 @@
 #include "worker/forward/forward_pass.h"
 
+#include <cmath>
 #include <deque>
 #include <numeric>
 
@@ -10,6 +11,7 @@
 #include "tests/support/status_matchers.h"
 #include "tests/support/synthetic_spec.h"
 #include "tests/support/whole_model.h"
+#include "worker/forward/tensor_group.h"
 
 namespace shoal {
 namespace {
@@ -17,9 +19,9 @@ namespace {
 constexpr RunShape kShape{64, 16, KvType::kF16, 64};
 
 struct Stage {
-  Stage(const ModelSpec& spec, Device& device, const Slice& slice)
+  Stage(const ModelSpec& spec, Device& device, const Slice& slice, const RunShape& shape = kShape)
       : source(*OpenLocalWeights(spec)), runner(spec, *source, device) {
-    EXPECT_OK(runner.Apply(slice, kShape, nullptr));
+    EXPECT_OK(runner.Apply(slice, shape, nullptr));
     pass.emplace(runner, runner.scratch().batches[0], shards);
   }
 
@@ -118,7 +120,7 @@ class WatchedDevice final : public ForwardingDevice {
   using ForwardingDevice::ForwardingDevice;
 
   void StoreKv(View keys, View values, const PagedBatch& batch, const KvCache& cache) override {
-    if (std::exchange(spoils_values, false)) *values.at(4) = kInfinity;
+    if (planted) *(in_keys ? keys : values).at(4) = *std::exchange(planted, std::nullopt);
     ForwardingDevice::StoreKv(keys, values, batch, cache);
   }
   void PagedAttention(View queries, const PagedBatch& batch, const KvCache& cache,
@@ -127,7 +129,8 @@ class WatchedDevice final : public ForwardingDevice {
     ForwardingDevice::PagedAttention(queries, batch, cache, rule, out, workspace);
   }
 
-  bool spoils_values = false;
+  std::optional<float> planted;  // In row 4 of the next KV to be stored.
+  bool in_keys = false;
   std::vector<int> attending;  // The rows of each call.
 };
 
@@ -182,13 +185,65 @@ TEST_F(ForwardPassTest, DroppingRowsChangesNoOutput) {
   }
 }
 
-TEST_F(ForwardPassTest, FindsANanInTheKvOfARowThatIsDropped) {
-  WatchedDevice device(*device_);
-  Stage stage(spec_, device, WholeLayers(spec_, 0, 4));
+TEST_F(ForwardPassTest, FindsWhatTheCacheCannotHoldInARowThatIsDropped) {
+  struct Case {
+    KvType type;
+    float value;
+    bool fits;
+  };
+  const Case cases[] = {{KvType::kF16, kInfinity, false},
+                        {KvType::kF16, -65520, false},
+                        {KvType::kF16, 65519, true},
+                        {KvType::kQ8_0, 8.3e6, true},
+                        {KvType::kQ8_0, 8.4e6, false}};
+  for (const auto& [architecture, in_keys] :
+       {std::pair("qwen3moe", false), {"qwen3moe", true}, {"deepseek2", true}}) {
+    ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir_, {.architecture = architecture}));
+    for (const auto& [type, value, fits] : cases) {
+      WatchedDevice device(*device_);
+      Stage stage(spec, device, WholeLayers(spec, 0, spec.layers.size()), {64, 16, type, 64});
+      stage.pass->step() = ThreeSequences();
+      ASSERT_OK(stage.pass->Begin({}, NoneCancelled));
+      for (int layer = 1; layer < spec.layers.size(); ++layer) ASSERT_OK(stage.pass->Advance());
+      device.planted = value;
+      device.in_keys = in_keys;
+      const cluster::StepResult result = stage.Finish();
+      for (int i = 0; i < 3; ++i)
+        EXPECT_EQ(result.sequences(i).not_finite(), i == 1 && !fits) << architecture << value;
+    }
+  }
+}
+
+// The other member's columns are all zeros, but for a NaN in row 4 of one gather.
+class FaultyPeer final : public TensorGroup {
+ public:
+  void Gather(View all, const Partition& cols) override {
+    for (int row = 0; row < all.rows; ++row)
+      std::fill_n(all.at(row) + cols.first(1), cols.count(1), 0.0F);
+    if (std::exchange(fails_next, false)) all.at(4)[cols.first(1)] = std::nanf("");
+  }
+  void BeginStep(const cluster::Step& /*step*/, View /*stream*/) override {}
+  void GatherExperts(int /*layer*/, int /*rows*/, const BatchBuffers& /*buffers*/) override {}
+  void BeginOutput(View /*hidden*/) override {}
+  void GatherOutput(View logits) override {
+    for (int row = 0; row < logits.rows; ++row) std::fill_n(logits.at(row), logits.cols, 0.0F);
+  }
+  absl::Status status() const override { return absl::OkStatus(); }
+
+  bool fails_next = false;
+};
+
+TEST_F(ForwardPassTest, ALeaderFindsANanInItsPeersKvOfARowThatIsDropped) {
+  ASSERT_OK_AND_ASSIGN(const ModelSpec spec, MakeSpec(dir_, {.architecture = "llama"}));
+  Slice slice = WholeLayers(spec, 0, spec.layers.size());
+  slice.part = {.shares = {1, 1}};
+  FaultyPeer peer;
+  Stage stage(spec, *device_, slice);
+  stage.runner.set_group(&peer);
   stage.pass->step() = ThreeSequences();
   ASSERT_OK(stage.pass->Begin({}, NoneCancelled));
-  for (int layer = 0; layer < 3; ++layer) ASSERT_OK(stage.pass->Advance());
-  device.spoils_values = true;
+  for (int layer = 1; layer < spec.layers.size(); ++layer) ASSERT_OK(stage.pass->Advance());
+  peer.fails_next = true;
   const cluster::StepResult result = stage.Finish();
   for (int i = 0; i < 3; ++i) EXPECT_EQ(result.sequences(i).not_finite(), i == 1);
 }
