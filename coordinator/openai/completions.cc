@@ -64,7 +64,8 @@ class RunningExchange final : public Exchange {
       options.set_max_tokens(kDefaultCompletionTokens);
     }
     StartOptions start = options_.start;
-    start.streams = streams();
+    // Logprobs are counted against their limit as they come.
+    start.streams = streams() || options.logprobs() || options.prompt_logprobs();
     const uint64_t seed = FirstSeed();
     const size_t count = prompts.size() * ask_.n;
     for (size_t index = 0; index < count; ++index) {

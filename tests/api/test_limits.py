@@ -15,6 +15,7 @@ from typing import Any
 
 import openai
 import pytest
+from batches import jsonl, submit, wait
 from cluster import SHOAL, TWO_STAGES, Cluster, eventually, worker
 from tiny_models import write_random_model
 
@@ -77,6 +78,20 @@ def test_leaving_in_decode_frees_kv(roomy: Cluster) -> None:
         assert roomy.status()["kv_tokens_used"] > 0
     await_idle(roomy)
     roomy.await_log(r"request leaver ended after \d+ tokens: CANCELLED")
+
+
+def test_leaving_a_whole_reply_in_decode_frees_kv(roomy: Cluster) -> None:
+    with roomy.begin(COMPLETIONS, ENDLESS):
+        roomy.await_status(running_requests=1)
+    await_idle(roomy)
+    roomy.await_log(r"request cmpl-\S+ ended after \d+ tokens: CANCELLED")
+
+
+def test_a_batch_row_is_refused_as_soon_as_it_holds_too_many_logprobs(roomy: Cluster) -> None:
+    job = submit(roomy, jsonl([ENDLESS | {"custom_id": "a", "n": 128, "logprobs": 64}]))
+    failures = wait(roomy, job.id).error_file_id
+    assert failures and "logprobs; ask for fewer" in roomy.client.files.content(failures).text
+    await_idle(roomy)
 
 
 def test_a_long_prefill_sends_keep_alives(roomy: Cluster) -> None:
