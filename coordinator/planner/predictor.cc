@@ -169,6 +169,7 @@ void Predictor::AddDrafter(const ModelSpec& drafter) {
     for (const Matrix& matrix : module->layout().products) Add(drafter_, matrix);
     for (const FfnShape& ffn : module->layout().ffns) Add(drafter_, ffn);
   };
+  keeps_rows_ = drafter.prediction_input != nullptr;
   add(drafter.prediction_input.get());
   for (const LayerSpec& layer : drafter.layers) {
     add(layer.mixer.get());

@@ -179,7 +179,8 @@ class Predictor {
   std::vector<std::optional<ModelWork>> group_works_;  // By device.
   std::vector<int> kinds_;                             // By layer.
   const int last_full_layer_ = spec_.last_full_layer();
-  Work drafter_;  // What it does for every row.
+  Work drafter_;             // What it does for every row.
+  bool keeps_rows_ = false;  // Through the last layer, for a prediction layer.
   SweepCost tower_;
   std::vector<Speed> speeds_;
   int hosts_ = 0;

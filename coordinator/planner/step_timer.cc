@@ -119,8 +119,8 @@ void Predictor::StepTimer::RunLayers(int owner, int layer, int times) {
   const LayerWork& work = predictor_.WorkOn(owner).layers[predictor_.kind(layer)];
   const Speed& speed = predictor_.speeds_[owner];
   const double start = latency_;
-  // Once its state is stored only sampled rows go on, unless a drafter needs the others.
-  const bool thins = layer == predictor_.last_full_layer_ && predictor_.drafter_.empty() &&
+  // Once its state is stored only sampled rows go on, unless a prediction layer needs the others.
+  const bool thins = layer == predictor_.last_full_layer_ && !predictor_.keeps_rows_ &&
                      step_.rows > step_.sequences;
   const double ffn_rows = thins ? step_.sequences : step_.rows;
   if (thins && !work.kv.empty())

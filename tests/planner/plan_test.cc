@@ -115,6 +115,24 @@ TEST(FullSizePlan, APredictionLayerIsCountedOnTheLastStageOrLeftOutWithANote) {
               FailsWith("--speculate off"));
 }
 
+TEST(FullSizePlan, OnlyAPredictionLayerKeepsAPromptsRowsInTheLastLayer) {
+  ModelSpec spec = Qwen30B();
+  spec.layers.resize(2);
+  ModelSpec drafter = spec;
+  drafter.layers.resize(1);
+  const auto prefill = [&] {
+    spec.drafter = std::make_shared<ModelSpec>(drafter);
+    return MakePlan(spec, {{Cpu(64)}}, {.context = 8192, .draft_room = DraftRoom::kDrafter})
+        .value()
+        .prediction.prefill_tokens_per_second;
+  };
+  const double with_model = prefill();
+  drafter.embedding = drafter.output = {};
+  drafter.prediction_input = std::make_shared<PredictionInput>(
+      *spec.output_norm, *spec.output_norm, TensorRef{.rows = spec.width, .cols = 2 * spec.width});
+  EXPECT_GT(with_model, 1.4 * prefill());
+}
+
 TEST(FullSizePlan, WhatTheHostCannotHoldStaysOnTheCardAndTheCardsWorkerHasItsShareOfTheHost) {
   const ModelSpec spec = Qwen30B();
   Rig rig{{Gpu(16), Cpu(24)}};
