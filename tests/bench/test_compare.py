@@ -15,7 +15,7 @@ from comparison import server  # noqa: E402
 from comparison.engines import Shoal  # noqa: E402
 from comparison.limits import Machine, Work  # noqa: E402
 from comparison.report import Row, mean_cells  # noqa: E402
-from comparison.suites import GQA_MODEL, Suites  # noqa: E402
+from comparison.suites import DENSE_MODEL, GQA_MODEL, Suites  # noqa: E402
 
 MACHINE = Machine(bytes=100, int8_multiply_adds=1000, multiply_adds=10)
 
@@ -25,7 +25,8 @@ def suites(tmp_path, monkeypatch):
     """With four layers of width 256, in which a token uses 4 of 16 experts, and no peers."""
     monkeypatch.setattr(server, "REST_SECONDS", 0)
     writer = BUILD / "tests/monitoring/write_moe_model"
-    subprocess.run([writer, tmp_path / f"{GQA_MODEL}.gguf"], check=True)
+    for name in (GQA_MODEL, DENSE_MODEL):
+        subprocess.run([writer, tmp_path / f"{name}.gguf"], check=True)
     return Suites(
         BUILD, tmp_path, Shoal(BUILD / "shoal", 2), [], lambda: MACHINE, 1, 64, [GQA_MODEL]
     )
@@ -65,7 +66,14 @@ def test_a_step_reads_the_experts_that_it_touches(suites):
     one, two = model.step(), model.step(sequences=2)
     assert two.bytes - one.bytes == pytest.approx(4 * 3 * expert_bytes)  # A quarter overlap.
     assert two.products == 2 * one.products
-    assert model.step(tokens=20).attention == 4 * model.step(tokens=10).attention
+
+
+def test_only_a_prompts_last_row_goes_through_the_last_layer(suites):
+    model = suites.model(GQA_MODEL)
+    one, ten = model.step(), model.step(tokens=10)
+    # A row sees half of the prompt on average, and a lone row counts as such a prompt.
+    assert ten.attention / one.attention == (3 * 10 + 1) * 5 / (4 * 0.5)
+    assert ten.products < 10 * one.products * 0.8
 
 
 @pytest.mark.parametrize(
@@ -74,9 +82,10 @@ def test_a_step_reads_the_experts_that_it_touches(suites):
         ("single", ["Decode, moe-q4k", "Prefill, moe-q4k"]),
         ("deep", ["Decode at 64 tokens, GQA, f16", "Decode at 64 tokens, GQA, q8_0"]),
         ("stages", ["2 stages, 16 requests", "2 stages, prefill of 64"]),
+        ("groups", [f"Dense {work}, tensor-parallel over 2" for work in ("prefill", "decode")]),
     ],
 )
 def test_a_suite_runs(suites, suite, rows):
     table = list(getattr(suites, suite)())
     assert [cells[0] for cells in table] == [f"{row}, tokens/s" for row in rows]
-    assert all(("one worker" in cells[2]) == (suite == "stages") for cells in table)
+    assert all(("one worker" in cells[2]) == (suite in ("stages", "groups")) for cells in table)

@@ -58,10 +58,11 @@ class ScaleOut : public testing::Test {
 };
 
 TEST_F(ScaleOut, AMemberThatDiesOrFreezesInAGatherHangsNobody) {
-  Start({"--tensor-parallel", "2"}, {"a", "b", "c", "d", "e"});
+  Start({"--tensor-parallel", "2"}, {"a", "b", "c", "d", "e", "f"});
   const v1::GenerateRequest request = RandomRequest(1, 50, 1000);
   const std::string expected = BitsOf(Ask(request));
-  for (const auto& [signal, rank] : {std::pair(SIGKILL, 1), {SIGKILL, 0}, {SIGSTOP, 1}}) {
+  for (const auto& [signal, rank] :
+       {std::pair(SIGKILL, 1), {SIGKILL, 0}, {SIGSTOP, 1}, {SIGSTOP, 0}}) {
     pid_t victim = 0;
     const v1::ClusterStatus status = cluster_->status();
     for (const v1::WorkerStatus& worker : status.workers()) {
