@@ -54,7 +54,7 @@ add_library(shoal_cli OBJECT
 # Nothing here is hot, and its libraries are slow to optimize.
 target_compile_options(shoal_cli PRIVATE -O1)
 target_link_libraries(shoal_cli PUBLIC shoal_client shoal_coordinator shoal_planner shoal_version shoal_worker CLI11::CLI11
-  PRIVATE OpenSSL::Crypto PkgConfig::LIBEDIT)
+  PRIVATE shoal_batch OpenSSL::Crypto PkgConfig::LIBEDIT)
 
 # Packages install the completion scripts, and `shoal completion` prints them.
 foreach(shell bash fish zsh)

@@ -90,6 +90,11 @@ TEST(CommandLine, RunAndGenerateGiveTheSameText) {
     EXPECT_EQ(reply["tokens"].size(), 20);
     EXPECT_EQ(reply["summary"]["finish_reason"], "max_tokens");
   }
+  for (const char* damaged : {"h\xE9llo", "\xFF\xFEh"}) {
+    Program refused(Shoal(generate), damaged);
+    EXPECT_NE(refused.ExitCode(), 0);
+    EXPECT_THAT(refused.log(), HasSubstr("standard input is not valid"));
+  }
 }
 
 TEST(CommandLine, StatusBenchAndTokenizePrintJson) {
