@@ -47,7 +47,7 @@ SHOAL_INLINE uint16_t FloatToHalf(float x) {
   const uint32_t sign = BitsOf(x) >> 16 & 0x8000;
   const uint32_t magnitude = BitsOf(x) & kMagnitudeMask;
   if (magnitude > kInfinityBits) return sign | 0x7e00;
-  if (magnitude >= BitsOf(65520.0F)) return sign | 0x7c00;
+  if (magnitude >= BitsOf(kHalfOverflow)) return sign | 0x7c00;
   // Floats near 0.5 are spaced as subnormal halves are, so the addition does the rounding.
   if (magnitude < BitsOf(0x1p-14F)) return sign | (BitsOf(FloatOf(magnitude) + 0.5F) & 0x7ff);
   return sign | (magnitude - (112U << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;

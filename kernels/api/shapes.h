@@ -19,6 +19,8 @@ inline constexpr size_t kDeviceAlignment = 64;
 inline constexpr int kRowGroup = 16;
 inline constexpr int kPageTokens = 32;
 
+inline constexpr float kHalfOverflow = 65520;  // The least that f16 rounds to infinity.
+
 size_t PackedMatrixBytes(DType type, int rows, int cols);
 
 // What a product takes as input: floats, or int8 with a scale for every 32 or 256 values.

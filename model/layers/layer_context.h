@@ -12,7 +12,6 @@
 namespace shoal {
 
 inline constexpr int kMostRopes = 6;
-inline constexpr double kHalfOverflow = 65520;  // The least that f16 rounds to infinity.
 // What a connection may keep for each row, between reading the stream and writing it.
 inline constexpr int kConnectionFloats = 32;
 
@@ -94,7 +93,7 @@ class LayerContext {
   }
   // Leaves `x` finite only where the cache can hold it, by scaling what overflows f16 past a float.
   void OverflowUnstorable(View x) const {
-    const double least = kHalfOverflow * (kv_type == KvType::kQ8_0 ? 127 : 1);
+    const double least = kHalfOverflow * (kv_type == KvType::kQ8_0 ? 127.0 : 1.0);
     device.AddScaled(x, static_cast<float>(0x1p128 / least), x);
   }
   RecurrentBatch Slots(StateId id) const {
