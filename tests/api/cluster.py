@@ -156,11 +156,10 @@ class Cluster:
         host, port = self.http.split(":")
         return socket.create_connection((host, int(port)), timeout=PATIENCE)
 
-    def begin(self, path: str, body: object) -> socket.socket:
+    def begin(self, path: str, body: object, header_lines: str = "") -> socket.socket:
         """POSTs JSON, and leaves the response unread."""
         data = json.dumps(body).encode()
         connection = self.connect()
-        connection.sendall(
-            f"POST {path} HTTP/1.1\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
-        )
+        head = f"POST {path} HTTP/1.1\r\n{header_lines}Content-Length: {len(data)}\r\n\r\n"
+        connection.sendall(head.encode() + data)
         return connection

@@ -81,10 +81,10 @@ def test_leaving_in_decode_frees_kv(roomy: Cluster) -> None:
 
 
 def test_leaving_a_whole_reply_in_decode_frees_kv(roomy: Cluster) -> None:
-    with roomy.begin(COMPLETIONS, ENDLESS):
+    with roomy.begin(COMPLETIONS, ENDLESS, "X-Request-Id: quitter\r\n"):
         roomy.await_status(running_requests=1)
     await_idle(roomy)
-    roomy.await_log(r"request cmpl-\S+ ended after \d+ tokens: CANCELLED")
+    roomy.await_log(r"request quitter ended after \d+ tokens: CANCELLED")
 
 
 def test_a_batch_row_is_refused_as_soon_as_it_holds_too_many_logprobs(roomy: Cluster) -> None:
