@@ -147,7 +147,7 @@ class Worker {
     SHOAL_RETURN_IF_ERROR(ListenOnce());
     if (!session_socket_.valid()) return RunGrpcSession(joined);
     SocketStream stream(std::move(session_socket_));
-    const std::string server = options_.coordinator.ToString();
+    std::string server = options_.coordinator.ToString();
     SHOAL_RETURN_IF_ERROR(Converse(
         {.server = server, .peer = [&] { return server; }, .close = [&] { stream.Close(); }},
         [&] { return &stream; }, joined));
