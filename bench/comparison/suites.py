@@ -52,6 +52,8 @@ PEER_SPECULATION = (
     *("--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "32"),
 )
 SHORT_PROMPT = 4
+# A host stalls its virtual machine while it takes back what an ended process has freed.
+SETTLE_SECONDS = 10
 
 
 @dataclasses.dataclass
@@ -346,6 +348,7 @@ class Suites:
         machines = []
         for number in range(self.rounds):
             machines.append(self.measure_machine())
+            time.sleep(SETTLE_SECONDS)
             yield number
         self.machine = Machine.median(machines)
 

@@ -24,6 +24,7 @@ MACHINE = Machine(bytes=100, int8_multiply_adds=1000, multiply_adds=10)
 def suites(tmp_path, monkeypatch):
     """With four layers of width 256, in which a token uses 4 of 16 experts, and no peers."""
     monkeypatch.setattr(server, "REST_SECONDS", 0)
+    monkeypatch.setattr("comparison.suites.SETTLE_SECONDS", 0)
     writer = BUILD / "tests/monitoring/write_moe_model"
     for name in (GQA_MODEL, DENSE_MODEL):
         subprocess.run([writer, tmp_path / f"{name}.gguf"], check=True)
